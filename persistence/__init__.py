@@ -1,0 +1,1 @@
+"""Records, the Redis store and the run persister. Internal: programs import `runner` alone."""

@@ -1,0 +1,144 @@
+"""What workers and the store exchange: leases, journal entries and fences."""
+
+import json
+import secrets
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+from persistence.errors import CorruptRecord
+from persistence.records import Failure, Step, to_datetime
+
+Trail = tuple[tuple[str, str], ...]
+"""The way from the agent down to a place: for each level, the call that opened it and the place's own id."""
+
+
+def new_token() -> str:
+    return secrets.token_hex(10)
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """The right to change a running run, for whoever knows the token."""
+
+    run_id: str
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """A Dramatiq message that a worker has fetched and not yet acked."""
+
+    queue: str
+    message_id: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of a journal. `value` is JSON text, which stays unparsed until a replay needs it."""
+
+    name: str
+    step_key: str
+    effect: str
+    state: str
+    arguments: dict[str, Any]
+    digest: str
+    trail: Trail
+    started_at: int
+    finished_at: int | None = None
+    replaces: str | None = None  # the read that this one ran in place of, because an argument had changed
+    reconcile_after: float | None = None  # set if the step has a probe
+    resolved_by: str | None = None  # set if an operator gave the value
+    value: str = "null"
+
+    def encode(self) -> str:
+        header = {name: value for name, value in vars(self).items() if value is not None and name != "value"}
+        return f"{json.dumps(header, separators=(',', ':'))}\n{self.value}"
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        header, _, value = text.partition("\n")
+        try:
+            fields = json.loads(header)
+            return cls(**{**fields, "trail": tuple(map(tuple, fields["trail"])), "value": value})
+        except (ValueError, TypeError, KeyError):
+            raise CorruptRecord(f"A journal entry cannot be read: {header[:80]!r}") from None
+
+    def finished(self, value: str, at: int, state: str = "completed") -> Self:
+        return replace(self, state=state, value=value, finished_at=at)
+
+    def as_step(self, state: str | None = None) -> Step:
+        started_at = to_datetime(self.started_at)
+        finished_at = to_datetime(self.finished_at) if self.finished_at else None
+        return Step(self.name, self.step_key, self.effect, state or self.state, self.arguments, started_at, finished_at)
+
+
+@dataclass(frozen=True, slots=True)
+class Fence:
+    """The sign that a `once` step may have gone out.
+
+    Its token is new each time that it is raised, so that a late report cannot lower the fence of a later try.
+    """
+
+    entry: Entry
+    token: str = field(default_factory=new_token)
+
+    def encode(self) -> str:
+        return f"{self.token} {self.entry.encode()}"
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        token, _, entry = text.partition(" ")
+        return cls(Entry.decode(entry), token)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A journal field to set or drop, and the event that reports it. A `result` or `fallback` counts as progress."""
+
+    kind: Literal["result", "fallback", "note", "drop"]
+    field: str
+    entry: Entry | None = None
+    event: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A run as its new owner finds it."""
+
+    lease: Lease
+    agent: str
+    attempt: int
+    input: str
+    at: int
+    has_journal: bool
+    crashes: int
+    doubt_since: int
+    divergence_accepted_at: int
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """What recovery needs to know of a running run."""
+
+    at: int
+    failures: int
+    crashes: int
+    alone: bool
+    doubt_since: int
+    fences: list[Fence]
+    failure: Failure | None
+    traceback: str
+
+
+@dataclass(frozen=True, slots=True)
+class Setback:
+    """A failed attempt and what becomes of its run: dead for `reason`, or else requeued after `delay` seconds."""
+
+    failure: Failure
+    traceback: str
+    event: dict[str, Any]
+    reason: str | None
+    delay: float = 0
+    crash: bool = False
+    if_lapsed: bool = False  # a reaper's, which yields to an owner that renews
+    fences_seen: int | None = None  # the decision holds only while this many fences stand

@@ -1,0 +1,42 @@
+"""What a call to the store can raise."""
+
+
+class RunnerError(Exception):
+    """The base of the errors that `Client` raises."""
+
+
+class RunNotFound(RunnerError, LookupError):
+    """No run has this id: it never existed, expired or was purged."""
+
+    def __init__(self, run_id: str) -> None:
+        super().__init__(run_id)
+        self.run_id = run_id
+
+    def __str__(self) -> str:
+        return f"No run has the id {self.run_id!r}."
+
+
+class Conflict(RunnerError):
+    """The request contradicts what is stored, and nothing was changed."""
+
+
+class InvalidInput(RunnerError, ValueError):
+    """A value cannot be accepted, and nothing was stored."""
+
+    category = "invalid_input"
+
+
+class StoreUnavailable(RunnerError):
+    """Redis could not be asked, or would not answer. A change may or may not have been stored."""
+
+    category = "connection"
+
+
+class StoreRefused(StoreUnavailable):
+    """Unavailable in a way that waiting does not mend, such as a wrong password."""
+
+
+class CorruptRecord(RunnerError):
+    """Something other than Runner changed a stored record."""
+
+    category = "corrupt_record"

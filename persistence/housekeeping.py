@@ -1,0 +1,73 @@
+"""The store's upkeep, in which every worker takes part: the sweep, lapsed leases, and what workers leave behind."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import redis
+
+from persistence.connection import Connection
+from persistence.entries import Lease
+from persistence.keys import Keys
+from persistence.records import to_microseconds
+from persistence.scripts import Scripts
+
+BATCH_RUNS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Swept:
+    """What one sweep found."""
+
+    next_in: float  # seconds until there is more to do, as far as is known
+    lapsed: list[tuple[Lease, str]]  # each with its worker
+    marks: dict[str, int]  # for each queue: every message sent before this time has been fetched, or lost
+    backlogged: list[str]
+
+
+class Housekeeping:
+    def __init__(self, connection: Connection, keys: Keys, scripts: Scripts) -> None:
+        self._connection = connection
+        self._keys = keys
+        self._scripts = scripts
+
+    def sweep(self, retention: float, marks: Mapping[str, int], *, reap: bool) -> Swept:
+        """Send what is due, expire what is old, and resend what is still unclaimed from before its queue's mark."""
+        queues: list[str | int] = [part for queue, mark in marks.items() for part in (queue, mark)]
+        _, (next_in, lapsed, heads) = self._scripts.call(
+            "sweep", BATCH_RUNS, to_microseconds(retention), int(reap), len(marks), *queues
+        )
+        return Swept(
+            next_in=math.inf if next_in < 0 else next_in / 1e6,
+            lapsed=[(Lease(run_id, token), worker) for run_id, token, worker in lapsed],
+            marks={queue: mark for queue, (_, mark) in zip(marks, heads, strict=True)},
+            backlogged=[queue for queue, (waiting, _) in zip(marks, heads, strict=True) if waiting],
+        )
+
+    def uptime(self) -> float:
+        """The seconds for which the server has surely been up; infinity if this user may not ask."""
+        with self._connection.reach() as client:
+            try:
+                return max(0, float(client.info("server")["uptime_in_seconds"]) - 1)
+            except redis.ResponseError:
+                return math.inf
+
+    def forget_workers(self, leaving: str = "") -> None:
+        self._scripts.call("forget_workers", leaving)
+
+    def set_bad_messages_aside(self, worker: str, queue: str) -> None:
+        self._scripts.call("set_bad_messages_aside", worker, queue)
+
+    def listen(self, idle_seconds: float) -> Iterator[tuple[str, str]]:
+        """Yield each ring of the bell as a topic and a subject: first ("listening", ""), and ("", "") when idle."""
+        with self._connection.reach() as client, client.pubsub() as subscription:
+            subscription.subscribe(self._keys.bell)
+            while True:
+                message = subscription.get_message(timeout=idle_seconds)
+                if message is None:
+                    yield "", ""
+                elif message["type"] == "subscribe":
+                    yield "listening", ""
+                else:
+                    topic, _, subject = message["data"].partition(" ")
+                    yield topic, subject

@@ -1,0 +1,38 @@
+"""Every Redis key of a namespace. Times and scores are microseconds on Redis's clock."""
+
+FORMAT_VERSION = 1
+
+
+class Keys:
+    """Key names, or their prefixes where a run's id or a queue's name follows. Lua has them in capitals."""
+
+    def __init__(self, namespace: str) -> None:
+        tag = f"{{{namespace}}}:"
+        self.format = tag + "format"  # string: FORMAT_VERSION
+
+        self.run = tag + "run:"  # hash: the record
+        self.journal = tag + "journal:"  # hash: field -> entry
+        self.fences = tag + "fences:"  # hash: step key -> the fence's token, a space, an entry
+        self.history = tag + "history:"  # list: the run's events
+        self.corrupt = tag + "corrupt:"  # whatever stood where a record should have
+        self.enqueue_key = tag + "key:"  # + a digest of agent and key; hash: run, digest of its input
+
+        self.runs = tag + "runs"  # sorted set: every run, by time of creation
+        self.status = tag + "status:"  # + status; sorted set: its runs, by time of entering it
+        self.dead_letters = tag + "dead_letters"  # sorted set: dead runs and cancelled ones in doubt, by time of death
+        self.due = tag + "due"  # sorted set: runs that have no message yet, by when they get one
+        self.leases = tag + "leases"  # sorted set: running runs, by when their lease lapses
+        self.events = tag + "events"  # stream: the latest events of all runs
+
+        self.queues = tag + "queues"  # set: every queue that was ever used
+        self.sent = tag + "sent:"  # + queue; sorted set: unclaimed runs, by when their message was sent
+        self.begun = tag + "begun:"  # + queue; set: runs that are running or await a retry
+
+        self.workers = tag + "workers"  # sorted set: worker processes, by when they count as gone
+        self.worker_info = tag + "worker_info"  # hash: worker -> what it serves
+
+        self.broker = tag + "dramatiq"  # the namespace of Dramatiq's own keys
+        self.bell = tag + "bell"  # channel: "queue NAME", "due" or "cancel RUN"
+
+    def as_lua(self) -> str:
+        return "".join(f"local {name.upper()} = '{key}' " for name, key in vars(self).items())

@@ -1,0 +1,21 @@
+local run, receipt, detail = load(arg()), arg(), arg()
+if not run then return reply('missing') end
+if repeated(run, receipt) then return reply('ok') end
+if run.status == 'completed' or run.status == 'cancelled' or run.status == 'dead' then
+  return reply('refused', run.status)
+end
+
+if run.status == 'running' then
+  end_lease(run)
+  redis.call('PUBLISH', BELL, 'cancel ' .. run.id)
+end
+unschedule(run)
+unsend(run)
+settle(run, 'cancelled', 'receipt', receipt)
+if in_doubt(run) then
+  redis.call('HSET', run.key, 'reason', 'write_in_doubt')
+  redis.call('ZADD', DEAD_LETTERS, int(now), run.id)
+  redis.call('ZADD', STATUS .. 'cancelled', '+inf', run.id) -- out of retention's reach
+end
+emit(run, 'run_cancelled', detail)
+return reply('ok')

@@ -1,0 +1,8 @@
+-- Takes back an operator's result that the step's return type does not admit.
+local run, token, step_key, fence = load(arg()), arg(), arg(), arg()
+if not owns(run, token) then return reply('not_owner') end
+
+if redis.call('HDEL', JOURNAL .. run.id, step_key) == 1 then
+  redis.call('HSET', FENCES .. run.id, step_key, fence)
+end
+return reply('ok')

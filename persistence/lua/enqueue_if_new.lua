@@ -1,0 +1,25 @@
+local agent, queue, delay, key, key_digest, input_digest = arg(), arg(), tonumber(arg()), arg(), arg(), arg()
+
+if key_digest ~= '' then
+  local holder = redis.call('HMGET', ENQUEUE_KEY .. key_digest, 'run', 'input')
+  if holder[1] and load(holder[1]) then return reply(holder[2] == input_digest and 'ok' or 'refused', holder[1]) end
+end
+
+redis.call('SADD', QUEUES, queue)
+for _ = 1, tonumber(arg()) do
+  local id, input = arg(), arg()
+  local run = {id = id, key = RUN .. id, status = 'queued', agent = agent, queue = queue, attempt = 0}
+  if redis.call('ZADD', RUNS, 'NX', int(now), id) == 1 then
+    redis.call('HSET', run.key, 'status', 'queued', 'agent', agent, 'queue', queue, 'attempt', 0,
+      'created_at', int(now), 'input', input)
+    redis.call('ZADD', STATUS .. 'queued', int(now), id)
+    if key_digest ~= '' then
+      redis.call('HSET', run.key, 'key', key, 'key_digest', key_digest)
+      redis.call('HSET', ENQUEUE_KEY .. key_digest, 'run', id, 'input', input_digest)
+    end
+    emit(run, 'run_enqueued')
+    dispatch(run, delay)
+  end
+  now = now + 1 -- keeps a batch in order in every index
+end
+return reply('ok')

@@ -1,0 +1,20 @@
+local run, token, receipt, if_lapsed, fences_seen = load(arg()), arg(), arg(), arg(), arg()
+local budget, reason, delay, failure, traceback, detail = arg(), arg(), tonumber(arg()), arg(), arg(), arg()
+if repeated(run, receipt) then return reply('ok') end
+if not owns(run, token) then return reply('not_owner') end
+-- A reaper borrows the owner's token, which serves only until the owner renews.
+if if_lapsed == '1' and tonumber(redis.call('ZSCORE', LEASES, run.id) or 0) > now then return reply('not_owner') end
+if fences_seen ~= '' and redis.call('HLEN', FENCES .. run.id) ~= tonumber(fences_seen) then return reply('refused') end
+
+apply_changes(run)
+end_lease(run)
+redis.call('HSET', run.key, 'receipt', receipt, 'failure', failure, 'traceback', traceback,
+  budget, int(number(run, budget) + 1))
+if reason == '' then
+  requeue(run, delay)
+else
+  settle(run, 'dead', 'reason', reason)
+  redis.call('ZADD', DEAD_LETTERS, int(now), run.id)
+end
+emit(run, 'failure_isolated', detail)
+return reply('ok')

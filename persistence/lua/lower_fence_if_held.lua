@@ -1,0 +1,8 @@
+-- The one thing that a worker may do without the lease: it ends the doubt, and nothing more.
+local run, token, step_key, fence_token, entry, detail = load(arg()), arg(), arg(), arg(), arg(), arg()
+
+if fence_stands(run, step_key, fence_token) then
+  lower_fence(run, step_key, entry)
+  if not owns(run, token) then emit(run, 'step_reported_late', detail) end
+end
+return reply(owns(run, token) and 'ok' or 'not_owner')

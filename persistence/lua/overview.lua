@@ -1,0 +1,14 @@
+local counts = {}
+for _ = 1, tonumber(arg()) do counts[#counts + 1] = redis.call('ZCARD', STATUS .. arg()) end
+
+local queues = {}
+for _, queue in ipairs(redis.call('SMEMBERS', QUEUES)) do
+  local oldest = redis.call('ZRANGE', SENT .. queue, 0, 0, 'WITHSCORES')[2]
+  queues[#queues + 1] = {queue, redis.call('ZCARD', SENT .. queue), oldest and now - tonumber(oldest) or 0}
+end
+
+local workers = {}
+for _, worker in ipairs(redis.call('ZRANGEBYSCORE', WORKERS, int(now), '+inf', 'LIMIT', 0, 10000)) do
+  workers[#workers + 1] = redis.call('HGET', WORKER_INFO, worker) or nil
+end
+return reply('ok', counts, redis.call('ZCARD', DEAD_LETTERS), queues, workers)

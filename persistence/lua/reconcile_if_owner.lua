@@ -1,0 +1,8 @@
+local run, token, step_key, fence_token, entry, detail = load(arg()), arg(), arg(), arg(), arg(), arg()
+if not owns(run, token) then return reply('not_owner') end
+-- The holder reported while the probe ran, and its word counts.
+if not fence_stands(run, step_key, fence_token) then return reply('refused') end
+
+lower_fence(run, step_key, entry)
+emit(run, 'step_reconciled', detail)
+return reply('ok')

@@ -1,0 +1,57 @@
+-- Everything that time alone brings about, at most `batch` runs of each kind.
+local batch, retention = tonumber(arg()), tonumber(arg())
+local next_at = math.huge
+
+-- Visits the members scored up to `limit`, and notes when the first of the others comes up.
+local function each_up_to(limit, index, visit)
+  local first = redis.call('ZRANGE', index, 0, 0, 'WITHSCORES')[2]
+  if not first or first == 'inf' then return end
+  next_at = math.min(next_at, now + tonumber(first) - limit)
+  if tonumber(first) > limit then return end
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', index, '-inf', int(limit), 'LIMIT', 0, batch)) do visit(id) end
+end
+
+local function each_run_up_to(limit, index, visit)
+  each_up_to(limit, index, function(id)
+    local run = load(id)
+    if run then visit(run) else set_aside(id) end
+  end)
+end
+
+each_run_up_to(now, DUE, function(run)
+  unschedule(run)
+  send(run)
+end)
+
+each_up_to(now - retention, STATUS .. 'completed', erase)
+each_up_to(now - retention, STATUS .. 'cancelled', erase)
+
+local lapsed = {}
+if arg() == '1' then
+  each_run_up_to(now, LEASES, function(run)
+    lapsed[#lapsed + 1] = {run.id, run.token or '', redis.call('HGET', run.key, 'worker') or ''}
+  end)
+end
+
+-- A run is sent again if it is still unclaimed although its queue had moved past it a while ago.
+-- The caller keeps that mark between sweeps, which gives a worker that just fetched the time to claim.
+local queues = {}
+for _ = 1, tonumber(arg()) do
+  local queue, passed = arg(), arg()
+  local lost = redis.call('ZRANGEBYSCORE', SENT .. queue, '-inf', '(' .. passed, 'LIMIT', 0, batch)
+  for _, id in ipairs(lost) do
+    local run = load(id)
+    if run then
+      unsend(run)
+      send(run)
+    else
+      redis.call('ZREM', SENT .. queue, id)
+      set_aside(id)
+    end
+  end
+  if #lost == batch then next_at = now end
+  local head = redis.call('LINDEX', BROKER .. ':' .. queue, 0)
+  queues[#queues + 1] = {head and 1 or 0, head and math.min(time_sent(head), now) or now}
+end
+
+return reply('ok', next_at == math.huge and -1 or math.max(0, next_at - now), lapsed, queues)

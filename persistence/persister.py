@@ -1,0 +1,110 @@
+"""The run persister: the store, with a defined answer for every fault."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from persistence._diagnostics import Guard, Logger
+from persistence.entries import Change, Claim, Delivery, Entry, Fence, Lease, Setback, Standing, new_token
+from persistence.errors import StoreRefused, StoreUnavailable
+from persistence.scripts import Verdict
+from persistence.store import Store
+
+T = TypeVar("T")
+
+FIRST_PAUSE_SECONDS = 0.02
+LONGEST_PAUSE_SECONDS = 0.5
+
+
+class RunPersister:
+    """Waits up to `patience` seconds for Redis to return, and never reports as stored what may not be.
+
+    What a person asked for raises `StoreUnavailable`. What a worker does answers `Verdict.UNAVAILABLE` or None.
+    """
+
+    def __init__(self, store: Store, logger: Logger | None = None, *, patience: float = 0) -> None:
+        self.store = store
+        self._log = Guard(logger)
+        self._patience = patience
+
+    def insist(self, what: str, operation: Callable[[], T]) -> T:
+        """Run a read, or a change that is safe to repeat, for a caller who must hear of a failure."""
+        try:
+            return self._patiently(operation, self._patience)
+        except StoreUnavailable as error:
+            self._log("error", f"Could not {what}", error=str(error))
+            raise
+
+    def claim(self, lease: Lease, seconds: float, worker: str, delivery: Delivery | None = None) -> Claim | None:
+        return self._answer("claim the run", lease, lambda: self.store.claim(lease, seconds, worker, delivery), None)
+
+    def renew(self, worker: str, info: str, seconds: float, leases: Sequence[Lease]) -> list[Lease] | None:
+        """The leases that were lost, or None if nothing is known. It does not wait: the next heartbeat is the retry."""
+        try:
+            return self.store.renew(worker, info, seconds, leases)
+        except StoreUnavailable as error:
+            self._log("warning", "Could not renew leases", leases=len(leases), error=str(error))
+            return None
+
+    def journal(self, lease: Lease) -> tuple[dict[str, Entry], dict[str, Fence]]:
+        return self.insist("read the journal", lambda: self.store.queries.journal(lease.run_id))
+
+    def standing(self, lease: Lease) -> Standing | None:
+        return self.insist("read the run", lambda: self.store.standing(lease))
+
+    def record_read(self, lease: Lease, changes: Sequence[Change]) -> Verdict:
+        """Does not wait: the run can go on, and send these changes with its next fence or suspension."""
+        try:
+            return self.store.record(lease, changes)
+        except StoreUnavailable as error:
+            self._log("warning", "Could not store a read's result yet", run=lease.run_id, error=str(error))
+            return Verdict.UNAVAILABLE
+
+    def record_write(self, lease: Lease, changes: Sequence[Change]) -> Verdict:
+        return self._verdict("journal a write", lease, lambda: self.store.record(lease, changes))
+
+    def raise_fence(self, lease: Lease, fence: Fence, changes: Sequence[Change]) -> Verdict:
+        return self._verdict("raise a fence", lease, lambda: self.store.raise_fence(lease, fence, changes))
+
+    def lower_fence(self, lease: Lease, fence: Fence, result: Entry | None) -> Verdict:
+        return self._verdict("store a write's result", lease, lambda: self.store.lower_fence(lease, fence, result))
+
+    def reconcile(self, lease: Lease, fence: Fence, result: Entry | None) -> Verdict:
+        return self._verdict("store a probe's finding", lease, lambda: self.store.reconcile(lease, fence, result))
+
+    def doubt_again(self, lease: Lease, fence: Fence) -> Verdict:
+        return self._verdict("return a write to doubt", lease, lambda: self.store.doubt_again(lease, fence))
+
+    def complete(self, lease: Lease, result: str, changes: Sequence[Change]) -> Verdict:
+        receipt = new_token()
+        return self._verdict("complete the run", lease, lambda: self.store.complete(lease, receipt, result, changes))
+
+    def release(self, lease: Lease, delay: float, changes: Sequence[Change]) -> Verdict:
+        receipt = new_token()
+        return self._verdict("hand the run back", lease, lambda: self.store.release(lease, receipt, delay, changes))
+
+    def fail(self, lease: Lease, setback: Setback, changes: Sequence[Change]) -> Verdict:
+        receipt = new_token()
+        return self._verdict("store the failure", lease, lambda: self.store.fail(lease, receipt, setback, changes))
+
+    def _verdict(self, what: str, lease: Lease, operation: Callable[[], Verdict]) -> Verdict:
+        return self._answer(what, lease, operation, Verdict.UNAVAILABLE)
+
+    def _answer(self, what: str, lease: Lease, operation: Callable[[], T], otherwise: T) -> T:
+        try:
+            return self._patiently(operation, self._patience)
+        except StoreUnavailable as error:
+            self._log("error", f"Could not {what}", run=lease.run_id, error=str(error))
+            return otherwise
+
+    @staticmethod
+    def _patiently(operation: Callable[[], T], patience: float) -> T:
+        deadline, pause = time.monotonic() + patience, FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                return operation()
+            except StoreUnavailable as error:
+                if isinstance(error, StoreRefused) or time.monotonic() + pause > deadline:
+                    raise
+            time.sleep(pause)
+            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)

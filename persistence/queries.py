@@ -1,0 +1,188 @@
+"""Everything that is read from the store and changes nothing."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from persistence.connection import Connection
+from persistence.entries import Entry, Fence
+from persistence.errors import CorruptRecord, RunNotFound
+from persistence.keys import Keys
+from persistence.records import (
+    STATUSES,
+    Event,
+    Failure,
+    Overview,
+    QueueInfo,
+    Run,
+    RunSummary,
+    Status,
+    Step,
+    WorkerInfo,
+    to_datetime,
+)
+from persistence.scripts import Scripts
+
+PAGE_SIZE = 500
+
+_SUMMARY_FIELDS = (
+    *("agent", "queue", "status", "reason", "attempt", "degraded", "failure"),
+    *("created_at", "started_at", "finished_at", "due_at"),
+)
+
+
+class Queries:
+    def __init__(self, connection: Connection, keys: Keys, scripts: Scripts) -> None:
+        self._connection = connection
+        self._keys = keys
+        self._scripts = scripts
+
+    def status(self, run_id: str) -> Status:
+        with self._connection.reach() as client:
+            status: Status | None = client.hget(self._keys.run + run_id, "status")
+        if status is None:
+            raise RunNotFound(run_id)
+        return status
+
+    def run(self, run_id: str) -> Run:
+        with self._connection.reach() as client:
+            record, fences = (
+                client.pipeline().hgetall(self._keys.run + run_id).hgetall(self._keys.fences + run_id).execute()
+            )
+        if "status" not in record:
+            raise RunNotFound(run_id)
+        # A fence under a live lease is a write in flight.
+        in_flight = record["status"] == "running" and "doubt_since" not in record
+        return Run(
+            **_summary(run_id, record),
+            key=record.get("key"),
+            input=_payload(record.get("input")),
+            result=_payload(record.get("result")),
+            traceback=record.get("traceback") or None,
+            steps=self._steps(run_id, fences, "started" if in_flight else "in_doubt"),
+        )
+
+    def journal(self, run_id: str) -> tuple[dict[str, Entry], dict[str, Fence]]:
+        """A run's entries by field, and its fences by step key."""
+        # Fences first: a result that is reported in between then shows in both, never in neither.
+        fences = self.fences(run_id)
+        entries = {field: Entry.decode(text) for field, text in self._scan_journal(run_id).items()}
+        return entries, {step_key: fence for step_key, fence in fences.items() if step_key not in entries}
+
+    def fences(self, run_id: str) -> dict[str, Fence]:
+        with self._connection.reach() as client:
+            return {key: Fence.decode(text) for key, text in client.hgetall(self._keys.fences + run_id).items()}
+
+    def runs(self, status: Status | None = None) -> Iterator[RunSummary]:
+        """Newest first: by creation, or by the time of entering `status`."""
+        return self._walk(self._keys.status + status if status else self._keys.runs)
+
+    def dead_letters(self, since: datetime | None = None) -> Iterator[RunSummary]:
+        return self._walk(self._keys.dead_letters, f"{since.timestamp() * 1e6:.0f}" if since else "-inf")
+
+    def ids_starting_with(self, prefix: str) -> Iterator[str]:
+        with self._connection.reach() as client:
+            if client.zscore(self._keys.runs, prefix) is not None:
+                yield prefix
+            elif re.fullmatch("[0-9a-f]+", prefix):
+                yield from (run_id for run_id, _ in client.zscan_iter(self._keys.runs, f"{prefix}*", count=5000))
+
+    def history(self, run_id: str, skip: int = 0) -> list[Event]:
+        """A run's events, oldest first."""
+        with self._connection.reach() as client:
+            pipeline = client.pipeline().hget(self._keys.run + run_id, "agent")
+            agent, events = pipeline.lrange(self._keys.history + run_id, skip, -1).execute()
+        if agent is None:
+            raise RunNotFound(run_id)
+        return [Event.decode(run_id, agent, text) for text in events]
+
+    def events(self, after: str = "0-0") -> list[tuple[str, Event]]:
+        """A page of all runs' events, oldest first, each with the position to go on from."""
+        with self._connection.reach() as client:
+            rows = client.xrange(self._keys.events, f"({after}", "+", count=PAGE_SIZE)
+        return [(position, Event.decode(row["run"], row["agent"], row["event"])) for position, row in rows]
+
+    def overview(self) -> Overview:
+        _, (counts, dead_letters, queues, infos) = self._scripts.call("overview", len(STATUSES), *STATUSES)
+        workers = [WorkerInfo.decode(info) for info in infos]
+        depths = {queue: (0, 0) for worker in workers for queue in worker.queues}
+        depths |= {queue: (ready, age) for queue, ready, age in queues}
+        return Overview(
+            runs=dict(zip(STATUSES, counts, strict=True)),
+            dead_letters=dead_letters,
+            queues=[
+                QueueInfo(queue, ready, age / 1e6, sum(queue in worker.queues for worker in workers))
+                for queue, (ready, age) in sorted(depths.items())
+            ],
+            workers=workers,
+        )
+
+    def unfinished(self, queues: Sequence[str]) -> int:
+        """About how many runs of these queues are running, due or awaiting a retry. Zero is exact."""
+        with self._connection.reach() as client:
+            pipeline = client.pipeline()
+            for queue in queues:
+                pipeline.zcard(self._keys.sent + queue).scard(self._keys.begun + queue)
+            return int(sum(pipeline.execute()))
+
+    def _scan_journal(self, run_id: str) -> dict[str, str]:
+        with self._connection.reach() as client:
+            return dict(client.hscan_iter(self._keys.journal + run_id, count=PAGE_SIZE))
+
+    def _steps(self, run_id: str, fences: Mapping[str, str], fence_state: str) -> list[Step]:
+        steps = []
+        for field, text in {**fences, **(journal := self._scan_journal(run_id))}.items():
+            try:
+                step = (
+                    Entry.decode(text).as_step() if field in journal else Fence.decode(text).entry.as_step(fence_state)
+                )
+            except CorruptRecord:
+                step = Step("?", field, "?", "unreadable", {}, to_datetime(0), None)
+            steps.append(step)
+        return sorted(steps, key=lambda step: step.started_at)
+
+    def _walk(self, index: str, down_to: str = "-inf") -> Iterator[RunSummary]:
+        # Pages go by score, not by rank, so runs that leave the index meanwhile make the walk skip no others.
+        # Runs that share the last score are read again, and dropped here.
+        score, seen = "+inf", set[str]()
+        while True:
+            size = PAGE_SIZE + len(seen)
+            _, (rows,) = self._scripts.call("page", index, score, down_to, size, *_SUMMARY_FIELDS)
+            for run_id, run_score, values in rows:
+                if run_score != score:
+                    score, seen = run_score, set()
+                record = {name: value for name, value in zip(_SUMMARY_FIELDS, values, strict=False) if value}
+                if run_id not in seen and "status" in record:
+                    yield RunSummary(**_summary(run_id, record))
+                seen.add(run_id)
+            if len(rows) < size:
+                return
+
+
+def _summary(run_id: str, record: Mapping[str, Any]) -> dict[str, Any]:
+    def number(name: str) -> int:
+        return int(text) if (text := record.get(name, "")).isdecimal() else 0
+
+    def moment(name: str) -> datetime | None:
+        return to_datetime(at) if (at := number(name)) else None
+
+    return {
+        "id": run_id,
+        "agent": record.get("agent", ""),
+        "queue": record.get("queue", ""),
+        "status": record["status"],
+        "reason": record.get("reason"),
+        "attempt": number("attempt"),
+        "degraded": number("degraded"),
+        "failure": Failure.decode(record["failure"]) if "failure" in record else None,
+        **{name: moment(name) for name in ("created_at", "started_at", "finished_at", "due_at")},
+    }
+
+
+def _payload(text: str | None) -> Any:
+    try:
+        return json.loads(text or "null")
+    except ValueError:
+        return text  # a damaged record is shown as it is

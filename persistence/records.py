@@ -1,0 +1,178 @@
+"""Runs and their parts, as users read them."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, Self, get_args
+
+Status = Literal["queued", "running", "waiting", "completed", "cancelled", "dead"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def to_datetime(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)
+
+
+def to_microseconds(seconds: float) -> int:
+    return round(seconds * 1_000_000)
+
+
+def to_iso(moment: datetime) -> str:
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+class Record:
+    """A dataclass whose fields can also be read by key, like the JSON that it stands for."""
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The record as plain JSON values."""
+        return {name: _plain(value) for name, value in vars(self).items()}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Record):
+        return value.to_dict()
+    if isinstance(value, datetime):
+        return to_iso(value)
+    if isinstance(value, list):
+        return [_plain(member) for member in value]
+    return value
+
+
+@dataclass(frozen=True)
+class Link(Record):
+    """One exception in a cause chain."""
+
+    type: str
+    category: str | None
+    message: str
+    carrier: bool
+
+
+@dataclass(frozen=True)
+class Failure(Record):
+    """The real cause of an error, and the chain that carried it, outermost first."""
+
+    category: str | None
+    message: str
+    type: str
+    chain: list[Link]
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        try:
+            fields = json.loads(text)
+            return cls(**{**fields, "chain": [Link(**link) for link in fields["chain"]]})
+        except (ValueError, TypeError, KeyError):
+            return cls("corrupt_record", "The stored failure cannot be read.", "CorruptRecord", [])
+
+
+@dataclass(frozen=True)
+class Step(Record):
+    """One call in a run's journal."""
+
+    name: str
+    step_key: str
+    effect: str
+    state: str
+    arguments: dict[str, Any]
+    started_at: datetime
+    finished_at: datetime | None
+
+
+@dataclass(frozen=True)
+class RunSummary(Record):
+    """A run as lists show it: without its input, result and steps."""
+
+    id: str
+    agent: str
+    queue: str
+    status: Status
+    reason: str | None
+    attempt: int
+    degraded: int
+    failure: Failure | None
+    created_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    due_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Run(RunSummary):
+    """A whole run."""
+
+    key: str | None
+    input: Any
+    result: Any
+    traceback: str | None
+    steps: list[Step]
+    waiting: list[Any] = field(default_factory=list)
+
+    @property
+    def in_doubt(self) -> list[Step]:
+        """The writes that may or may not have applied."""
+        return [step for step in self.steps if step.state == "in_doubt"]
+
+
+class Event(dict[str, Any]):
+    """Something that happened to a run: a JSON object whose fields are also attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    @classmethod
+    def decode(cls, run_id: str, agent: str, text: str) -> Self:
+        fields = json.loads(text, object_hook=cls)
+        at = to_iso(to_datetime(fields["at"]))
+        return cls({"kind": fields["kind"], "run": run_id, "agent": agent, **fields, "at": at})
+
+
+@dataclass(frozen=True)
+class WorkerInfo(Record):
+    """A worker process and what it serves."""
+
+    id: str
+    host: str
+    pid: int
+    threads: int
+    queues: list[str]
+    agents: list[str]
+
+    def encode(self) -> str:
+        return json.dumps(self.to_dict())
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        # A newer worker may announce more.
+        announced = json.loads(text)
+        return cls(**{known.name: announced[known.name] for known in dataclasses.fields(cls)})
+
+
+@dataclass(frozen=True)
+class QueueInfo(Record):
+    """How many runs are ready for a worker, and for how many seconds the oldest has been."""
+
+    name: str
+    ready: int
+    oldest_age: float
+    workers: int
+
+
+@dataclass(frozen=True)
+class Overview(Record):
+    """The state of a namespace."""
+
+    runs: dict[Status, int]
+    dead_letters: int
+    queues: list[QueueInfo]
+    workers: list[WorkerInfo]

@@ -1,0 +1,167 @@
+"""The transitions of a run. Each is one script, and is safe to send twice."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from persistence.connection import Connection
+from persistence.entries import Change, Claim, Delivery, Entry, Fence, Lease, Setback, Standing
+from persistence.errors import StoreRefused
+from persistence.housekeeping import Housekeeping
+from persistence.keys import FORMAT_VERSION, Keys
+from persistence.queries import Queries
+from persistence.records import Failure, to_microseconds
+from persistence.scripts import Argument, Scripts, Verdict, detail
+
+
+@dataclass(frozen=True, slots=True)
+class EnqueueKey:
+    """A caller's key, with the digests that it is found and compared by."""
+
+    text: str = ""
+    digest: str = ""
+    input_digest: str = ""
+
+
+NO_KEY = EnqueueKey()
+
+
+class Store:
+    """One namespace of one Redis. Any call may raise `StoreUnavailable`.
+
+    A `receipt` is a random token for one request: a transition that meets its own receipt has been made already.
+    """
+
+    def __init__(self, connection: Connection, namespace: str) -> None:
+        self.connection = connection
+        self.keys = Keys(namespace)
+        self.scripts = Scripts(connection, self.keys)
+        self.queries = Queries(connection, self.keys, self.scripts)
+        self.housekeeping = Housekeeping(connection, self.keys, self.scripts)
+
+    def check_format(self, *, create: bool) -> None:
+        with self.connection.reach() as client:
+            found = client.get(self.keys.format)
+            if found is None and create:
+                client.set(self.keys.format, FORMAT_VERSION, nx=True)
+        if found not in (None, str(FORMAT_VERSION)):
+            raise StoreRefused(
+                f"The store at {self.connection.address} has format {found}, and this Runner reads format "
+                f"{FORMAT_VERSION}. Upgrade Runner, or choose another RUNNER_NAMESPACE."
+            )
+
+    def enqueue(
+        self, agent: str, queue: str, runs: Sequence[tuple[str, str]], delay: float = 0, key: EnqueueKey = NO_KEY
+    ) -> tuple[Verdict, str | None]:
+        """Store `runs`, pairs of id and input. Also returns the run that held `key` already, if one did."""
+        header = (agent, queue, to_microseconds(delay), key.text, key.digest, key.input_digest, len(runs))
+        verdict, holder = self.scripts.call("enqueue_if_new", *header, *(part for run in runs for part in run))
+        return verdict, holder[0] if holder else None
+
+    def claim(self, lease: Lease, seconds: float, worker: str, delivery: Delivery | None = None) -> Claim | None:
+        ack = (delivery.queue, delivery.message_id) if delivery else ("", "")
+        verdict, values = self.scripts.call(
+            "claim_if_due", lease.run_id, lease.token, to_microseconds(seconds), worker, *ack
+        )
+        if verdict is not Verdict.OK:
+            return None
+        agent, attempt, run_input, at, has_journal, crashes, doubt_since, accepted_at = values
+        return Claim(lease, agent, attempt, run_input, at, bool(has_journal), crashes, doubt_since, accepted_at)
+
+    def renew(self, worker: str, info: str, seconds: float, leases: Sequence[Lease]) -> list[Lease]:
+        """Announce the worker, renew its leases, and return those that it has lost."""
+        pairs = (part for lease in leases for part in (lease.run_id, lease.token))
+        _, (lost,) = self.scripts.call("renew_if_owner", worker, info, to_microseconds(seconds), len(leases), *pairs)
+        return [lease for lease in leases if lease.token in lost]
+
+    def record(self, lease: Lease, changes: Sequence[Change]) -> Verdict:
+        return self._as_owner("record_if_owner", lease, *_flatten(changes))
+
+    def raise_fence(self, lease: Lease, fence: Fence, changes: Sequence[Change] = ()) -> Verdict:
+        return self._as_owner("raise_fence_if_owner", lease, fence.entry.step_key, fence.encode(), *_flatten(changes))
+
+    def lower_fence(self, lease: Lease, fence: Fence, result: Entry | None) -> Verdict:
+        """Report a write's result, or with None that it did not apply. It is taken even if the verdict is NOT_OWNER."""
+        return self._as_owner("lower_fence_if_held", lease, *_lowering(fence, result), _finding(fence, result))
+
+    def reconcile(self, lease: Lease, fence: Fence, result: Entry | None) -> Verdict:
+        return self._as_owner("reconcile_if_owner", lease, *_lowering(fence, result), _finding(fence, result))
+
+    def doubt_again(self, lease: Lease, fence: Fence) -> Verdict:
+        return self._as_owner("doubt_again_if_owner", lease, fence.entry.step_key, fence.encode())
+
+    def complete(self, lease: Lease, receipt: str, result: str, changes: Sequence[Change] = ()) -> Verdict:
+        return self._as_owner("complete_if_owner", lease, receipt, result, *_flatten(changes))
+
+    def release(self, lease: Lease, receipt: str, delay: float = 0, changes: Sequence[Change] = ()) -> Verdict:
+        return self._as_owner("release_if_owner", lease, receipt, to_microseconds(delay), *_flatten(changes))
+
+    def standing(self, lease: Lease) -> Standing | None:
+        """None unless `lease` is the run's current one."""
+        verdict, values = self.scripts.call("standing", lease.run_id, lease.token)
+        if verdict is not Verdict.OK:
+            return None
+        at, failures, crashes, alone, doubt_since, fences, failure_text, traceback = values
+        failure = Failure.decode(failure_text) if failure_text else None
+        return Standing(
+            at, failures, crashes, bool(alone), doubt_since, list(map(Fence.decode, fences)), failure, traceback
+        )
+
+    def fail(self, lease: Lease, receipt: str, setback: Setback, changes: Sequence[Change] = ()) -> Verdict:
+        return self._as_owner(
+            "fail_if_owner",
+            lease,
+            receipt,
+            int(setback.if_lapsed),
+            "" if setback.fences_seen is None else setback.fences_seen,
+            "crashes" if setback.crash else "failures",
+            setback.reason or "",
+            to_microseconds(setback.delay),
+            json.dumps(setback.failure.to_dict()),
+            setback.traceback,
+            detail(setback.event),
+            *_flatten(changes),
+        )
+
+    def cancel(self, run_id: str, receipt: str, audit: dict[str, Any]) -> tuple[Verdict, str]:
+        """Like the other operator's actions, also returns the status that stood in the way of a refusal."""
+        return self._as_operator("cancel_if_unsettled", run_id, receipt, detail(audit))
+
+    def redrive(
+        self, run_id: str, receipt: str, audit: dict[str, Any], delay: float = 0, accept_divergence: bool = False
+    ) -> tuple[Verdict, str]:
+        options = (to_microseconds(delay), int(accept_divergence))
+        return self._as_operator("redrive_if_dead", run_id, receipt, *options, detail(audit))
+
+    def resolve(
+        self, run_id: str, receipt: str, fence: Fence, result: Entry | None, requeue: bool, audit: dict[str, Any]
+    ) -> tuple[Verdict, str]:
+        finding = _finding(fence, result) + detail(audit)
+        return self._as_operator(
+            "resolve_if_in_doubt", run_id, receipt, *_lowering(fence, result), int(requeue), finding
+        )
+
+    def _as_owner(self, script: str, lease: Lease, *arguments: Argument) -> Verdict:
+        return self.scripts.call(script, lease.run_id, lease.token, *arguments)[0]
+
+    def _as_operator(self, script: str, run_id: str, receipt: str, *arguments: Argument) -> tuple[Verdict, str]:
+        verdict, status = self.scripts.call(script, run_id, receipt, *arguments)
+        return verdict, status[0] if status else ""
+
+
+def _flatten(changes: Sequence[Change]) -> list[Argument]:
+    arguments: list[Argument] = [len(changes)]
+    for change in changes:
+        event = dict(change.event or {})
+        entry = change.entry.encode() if change.entry else ""
+        arguments += change.kind, change.field, entry, event.pop("kind", ""), detail(event)
+    return arguments
+
+
+def _lowering(fence: Fence, result: Entry | None) -> tuple[str, str, str]:
+    return fence.entry.step_key, fence.token, result.encode() if result else ""
+
+
+def _finding(fence: Fence, result: Entry | None) -> str:
+    return detail({"step": fence.entry.name, "step_key": fence.entry.step_key, "applied": result is not None})
