@@ -1,0 +1,40 @@
+"""Requeue or dead-letter: the decision alone, with no store, clock or logger."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+CRASH_BUDGET = 3
+
+Doubt = Literal["none", "with_probe", "without_probe"]
+
+# Failures that no retry policy may override. Each is its own reason.
+_FINAL = frozenset({"replay_diverged", "suspend_failed", "policy_denied"})
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """A failed attempt, as far as it bears on the decision."""
+
+    category: str | None
+    transient: bool
+    attempts_left: bool
+    doubt: Doubt = "none"
+    crashes: int = 0  # in a row with no progress, this one included; 0 unless the worker was lost
+    alone: bool = False  # no other run shared the process
+
+
+def reason_to_dead_letter(facts: Facts) -> str | None:
+    """None if the run is to be requeued."""
+    # A run that shared its process may be the victim of another, so only a crash alone convicts it.
+    crash_loop = facts.crashes >= CRASH_BUDGET and facts.alone
+    spent = crash_loop if facts.crashes else not facts.attempts_left
+
+    if facts.doubt != "none":
+        return "write_in_doubt" if facts.doubt == "without_probe" or spent else None
+    if facts.crashes:
+        return "crash_loop" if crash_loop else None
+    if facts.category in _FINAL:
+        return facts.category
+    if not facts.transient:
+        return "not_retryable"
+    return "retries_exhausted" if spent else None

@@ -1,0 +1,17 @@
+"""The event that reports a contained failure, alike at every site."""
+
+from typing import Any
+
+from persistence.records import Failure
+from recovery.errors import Lineage
+
+
+def isolation_event(event_name: str, outcome: str, failure: Failure, lineage: Lineage) -> dict[str, Any]:
+    return {
+        "event_name": event_name,
+        "namespace": list(lineage.namespace),
+        "fan_out_index": lineage.fan_out_index,
+        "branch_name": lineage.branch_name,
+        "outcome": outcome,
+        "caught_exception": failure.to_dict(),
+    }

@@ -1,0 +1,121 @@
+"""Queued failure recovery: every failed attempt ends here, and leaves requeued or dead."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from persistence._diagnostics import Guard, Logger
+from persistence.entries import Change, Lease, Setback, Standing
+from persistence.errors import StoreUnavailable
+from persistence.persister import RunPersister
+from persistence.records import Failure
+from persistence.scripts import Verdict
+from recovery.causes import MESSAGE_CHARACTERS, describe, format_traceback, message_of
+from recovery.decision import Doubt, Facts, reason_to_dead_letter
+from recovery.errors import Lineage, WorkerLost
+from recovery.isolation_event import isolation_event
+from recovery.masking import mask
+from recovery.retry import Retry
+
+DEFAULT_RETRY = Retry()
+
+
+@dataclass(frozen=True, slots=True)
+class FailedAttempt:
+    lease: Lease
+    error: BaseException
+    retry: Retry = DEFAULT_RETRY
+    changes: Sequence[Change] = ()  # what the journal has yet to store
+    lineage: Lineage = field(default_factory=Lineage)
+    inherited: bool = False  # it only met an earlier attempt's doubt, whose cause stays on the record
+    fenced: bool = False  # it stopped for a write in doubt, which may have reported since
+    if_lapsed: bool = False  # it is a reaper that reports it
+
+
+class QueuedFailureRecovery:
+    """Decides what becomes of a failed attempt, and stores that with its isolation event."""
+
+    def __init__(self, persister: RunPersister, logger: Logger | None = None) -> None:
+        self._persister = persister
+        self._log = Guard(logger)
+
+    def recover(self, failed: FailedAttempt) -> Verdict:
+        """Never raises. If the store does not answer, the run keeps its lease until that lapses and is reaped."""
+        try:
+            verdict, setback = self._decide_and_store(failed)
+        except StoreUnavailable:
+            verdict, setback = Verdict.UNAVAILABLE, None
+        except Exception as fault:
+            self._log("error", "Recovery broke", run=failed.lease.run_id, error=_headline(_salvage(fault)))
+            setback = _setback(failed, _salvage(failed.error), "", "recovery_failed")
+            verdict = self._persister.fail(failed.lease, setback, failed.changes)
+        self._report(failed.lease.run_id, verdict, setback)
+        return verdict
+
+    def _decide_and_store(self, failed: FailedAttempt) -> tuple[Verdict, Setback | None]:
+        while standing := self._persister.standing(failed.lease):
+            setback = _decide(failed, standing)
+            verdict = self._persister.fail(failed.lease, setback, failed.changes)
+            if verdict is not Verdict.REFUSED:  # else a write reported late, and the doubt is not what it was
+                return verdict, setback
+        return Verdict.NOT_OWNER, None
+
+    def _report(self, run_id: str, verdict: Verdict, setback: Setback | None) -> None:
+        if verdict is Verdict.NOT_OWNER:
+            self._log("info", "Failure ignored: the lease was lost", run=run_id)
+        elif verdict is not Verdict.OK or setback is None:
+            self._log("error", "Failure not stored: the run is left to the reaper", run=run_id)
+        elif setback.reason:
+            self._log("error", "Run dead-lettered", run=run_id, reason=setback.reason, error=_headline(setback.failure))
+        else:
+            retry_in = round(setback.delay, 3)
+            self._log("warning", "Run requeued", run=run_id, retry_in=retry_in, error=_headline(setback.failure))
+
+
+def _decide(failed: FailedAttempt, standing: Standing) -> Setback:
+    crash = isinstance(failed.error, WorkerLost)
+    if failed.inherited and standing.failure:
+        failure, traceback = standing.failure, standing.traceback
+    else:
+        failure, traceback = describe(failed.error), "" if crash else format_traceback(failed.error)
+
+    facts = Facts(
+        category=failure.category,
+        transient=(failed.fenced and not standing.fences) or failed.retry.covers(failed.error),
+        attempts_left=standing.failures + 1 < failed.retry.attempts,
+        doubt=_doubt(standing),
+        crashes=standing.crashes + 1 if crash else 0,
+        alone=standing.alone,
+    )
+    backoff = 0 if crash else failed.retry.delay(standing.failures + 1, failed.error)
+    delay = max(backoff, _until_probe(standing))
+    setback = _setback(failed, failure, traceback, reason_to_dead_letter(facts), delay)
+    return replace(setback, crash=crash, fences_seen=len(standing.fences))
+
+
+def _doubt(standing: Standing) -> Doubt:
+    if not standing.fences:
+        return "none"
+    return "without_probe" if any(fence.entry.reconcile_after is None for fence in standing.fences) else "with_probe"
+
+
+def _until_probe(standing: Standing) -> float:
+    waited = (standing.at - standing.doubt_since) / 1e6 if standing.doubt_since else 0
+    return max(((fence.entry.reconcile_after or 0) - waited for fence in standing.fences), default=0)
+
+
+def _setback(failed: FailedAttempt, failure: Failure, traceback: str, reason: str | None, delay: float = 0) -> Setback:
+    event = isolation_event("run_failed", "dead" if reason else "requeued", failure, failed.lineage)
+    event |= {"reason": reason, "retry_in": None if reason else round(delay, 3)}
+    return Setback(failure, traceback, event, reason, delay, if_lapsed=failed.if_lapsed)
+
+
+def _salvage(error: BaseException) -> Failure:
+    """The best account of an error that can still be had when something in recovery is broken."""
+    try:
+        return describe(error)
+    except Exception:
+        return Failure(None, mask(message_of(error), MESSAGE_CHARACTERS), type(error).__name__, [])
+
+
+def _headline(failure: Failure) -> str:
+    return f"{failure.type}: {failure.message}"

@@ -1,0 +1,62 @@
+"""The reaper: sweeps the store, and recovers the runs whose worker went silent."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from persistence.errors import StoreUnavailable
+from persistence.housekeeping import Housekeeping, Swept
+from recovery.errors import WorkerLost
+from recovery.queued_failure import FailedAttempt, QueuedFailureRecovery
+
+CLAIM_GRACE_SECONDS = 1.0  # how long a fetched message may take to be claimed before it counts as lost
+
+
+class Reaper:
+    """Every worker process has one. Two that race are harmless: the store takes one outcome for a lease."""
+
+    def __init__(
+        self,
+        housekeeping: Housekeeping,
+        recovery: QueuedFailureRecovery,
+        queues: Sequence[str],
+        *,
+        lease: float,
+        retention: float,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._housekeeping = housekeeping
+        self._recovery = recovery
+        self._lease = lease
+        self._retention = retention
+        self._clock = clock
+        self._ripe_marks = self._marks = dict.fromkeys(queues, 0)
+        self._marked_at = -CLAIM_GRACE_SECONDS
+        self._reap_from: float | None = None
+        self._outage = False
+
+    def sweep(self) -> Swept:
+        try:
+            return self._sweep()
+        except StoreUnavailable:
+            self._outage = True
+            raise
+
+    def _sweep(self) -> Swept:
+        # While Redis was away nobody could renew, so a lapsed lease proves nothing until owners have had one more.
+        if self._reap_from is None:
+            self._reap_from = self._clock() + self._lease - self._housekeeping.uptime()
+        started = self._clock()
+        if ripe := started - self._marked_at >= CLAIM_GRACE_SECONDS:
+            self._ripe_marks = self._marks
+
+        swept = self._housekeeping.sweep(self._retention, self._ripe_marks, reap=started >= self._reap_from)
+
+        if ripe:
+            self._marks, self._marked_at = swept.marks, self._clock()
+        if self._outage or self._clock() - started > self._lease / 3:
+            self._outage, self._reap_from = False, self._clock() + self._lease
+            return swept
+        for lease, worker in swept.lapsed:
+            lost = WorkerLost(f"Worker {worker} stopped renewing its lease: it was killed, frozen or cut off.")
+            self._recovery.recover(FailedAttempt(lease, lost, if_lapsed=True))
+        return swept

@@ -1,0 +1,50 @@
+"""Which errors are tried again, how often, and after how long."""
+
+import math
+import random
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from recovery.categories import TRANSIENT, retry_after_of
+from recovery.causes import real_cause, walk
+
+Match = str | type[BaseException]
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Up to `attempts` tries in all, with a backoff that doubles from `base` to `cap` seconds.
+
+    Only transient errors are tried again. `on` adds categories or exception classes to those.
+    """
+
+    attempts: int = 20
+    base: float = 1
+    cap: float = 300
+    on: Match | Iterable[Match] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.attempts, int) or self.attempts < 1:
+            raise ValueError(f"Retry needs attempts of 1 or more, not {self.attempts!r}.")
+        if not (0 <= self.base < math.inf and 0 <= self.cap < math.inf):
+            raise ValueError("Retry needs base and cap in seconds, 0 or more.")
+        object.__setattr__(self, "on", self._matches())
+        for match in self._matches():
+            if not (isinstance(match, str) or (isinstance(match, type) and issubclass(match, BaseException))):
+                raise TypeError(f"Retry(on=...) takes categories and exception classes, not {match!r}.")
+
+    def covers(self, error: BaseException) -> bool:
+        """Whether the real cause of `error` is transient."""
+        cause = real_cause(walk(error))
+        return cause.category in TRANSIENT or any(
+            match == cause.category if isinstance(match, str) else isinstance(cause.error, match)
+            for match in self._matches()
+        )
+
+    def delay(self, failures: int, error: BaseException | None = None) -> float:
+        """Seconds to wait after so many failures: full jitter, on top of any Retry-After."""
+        asked = max(retry_after_of(cause.error) for cause in walk(error)) if error is not None else 0
+        return asked + random.uniform(0, min(self.cap, self.base * 2.0 ** min(failures - 1, 62)))
+
+    def _matches(self) -> frozenset[Match]:
+        return frozenset([self.on] if isinstance(self.on, str | type) else self.on)
