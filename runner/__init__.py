@@ -1,0 +1,33 @@
+"""Runner executes agent runs on Dramatiq and Redis. These names are its whole public API."""
+
+import runner.clash  # noqa: F401  (first: it explains a clash that would break the imports below)
+from persistence.errors import Conflict, InvalidInput, RunnerError, RunNotFound, StoreUnavailable
+from persistence.records import Event, Failure, Run
+from recovery.causes import classify
+from recovery.errors import NotApplied, PolicyDenied
+from recovery.retry import Retry
+from runner.app import App
+from runner.client import Client
+from runner.context import current_run
+from runner.settings import Settings
+from runner.steps import step
+
+__all__ = [
+    "App",
+    "Client",
+    "Conflict",
+    "Event",
+    "Failure",
+    "InvalidInput",
+    "NotApplied",
+    "PolicyDenied",
+    "Retry",
+    "Run",
+    "RunNotFound",
+    "RunnerError",
+    "Settings",
+    "StoreUnavailable",
+    "classify",
+    "current_run",
+    "step",
+]

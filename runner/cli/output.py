@@ -1,0 +1,39 @@
+"""Plain output: messages on stderr, JSON on stdout, and the exit code."""
+
+import json
+import sys
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Any
+
+from persistence.records import Record
+from runner import plain_text
+
+
+class Exit(IntEnum):
+    DONE = 0
+    REFUSED = 1
+    BAD_INPUT = 2
+    UNREACHABLE = 3
+    WAITING = 4
+
+
+def say(message: str) -> None:
+    print(plain_text.lines(message), file=sys.stderr, flush=True)
+
+
+def tell(line: str) -> None:
+    print(plain_text.one_line(line), flush=True)
+
+
+def print_json(records: Iterable[Record | dict[str, Any]]) -> None:
+    for record in records:
+        print(json.dumps(record.to_dict() if isinstance(record, Record) else record), flush=True)
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,54 @@
+"""Runs, causes and events in a few words."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from persistence.records import Event, Failure, Link
+from runner.cli.output import as_json
+
+_EVENT_HEADER = ("kind", "run", "agent", "attempt", "at")
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= size * 2:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{seconds:.0f}s" if seconds >= 10 else f"{seconds:.1f}s" if seconds >= 1 else f"{seconds * 1000:.0f}ms"
+
+
+def ago(moment: datetime | None) -> str:
+    if moment is None:
+        return ""
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return "now" if abs(seconds) < 1 else f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
+
+
+def clock(moment: datetime | str) -> str:
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def cause(failure: Failure | Link | Event) -> str:
+    category = f" [{failure.category}]" if failure.category else ""
+    return f"{failure.type}{category}{': ' if failure.message else ''}{failure.message}"
+
+
+def arguments(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={as_json(value)}" for name, value in values.items())
+
+
+def event_detail(event: Event) -> str:
+    if event.kind != "failure_isolated":
+        shown = {name: value for name, value in event.items() if name not in _EVENT_HEADER and value is not None}
+        return " ".join(
+            f"{name}={value if isinstance(value, str) else as_json(value)}" for name, value in shown.items()
+        )
+    index = "" if event.fan_out_index is None else f"[{event.fan_out_index}]"
+    where = f" in {'/'.join(event.namespace)}{index}" if event.namespace else ""
+    outcome = {
+        "dead": f"dead ({event.get('reason')})",
+        "requeued": f"retry in {span(event.get('retry_in') or 0)}",
+        "degraded": f"{event.event_name}, fell back",
+    }.get(event.outcome, event.outcome)
+    return f"{outcome}{where}: {cause(event.caught_exception)}"

@@ -1,0 +1,76 @@
+"""`runner show`, `list`, `events`, `status` and `cancel`."""
+
+from typing import Annotated, cast
+
+from typer import Option
+
+from persistence.records import STATUSES, Status
+from runner.cli import options
+from runner.cli.output import print_json, say, tell
+from runner.client import Client
+
+
+def show(run: options.RunId, json: options.Json = False) -> None:
+    """Show a run: its steps, its result or the cause of its failure, and what to do next."""
+    with Client() as client:
+        found = client.get(client._whole_id(run))
+        if json:
+            return print_json([found])
+        from runner.cli.story import print_story
+
+        return print_story(found, list(client.events(found.id)))
+
+
+def list_runs(
+    status: Annotated[str | None, Option(metavar="S", help=f"Only: {', '.join(STATUSES)}.")] = None,
+    agent: options.Agent = None,
+    limit: Annotated[int, Option(metavar="N", min=0, help="At most this many.")] = 50,
+    json: options.Json = False,
+) -> None:
+    """List runs, newest first."""
+    with Client() as client:
+        runs = client.list(status=cast(Status | None, status), agent=agent, limit=limit + 1)
+    if json:
+        print_json(runs[:limit])
+    else:
+        from runner.cli.tables import print_runs
+
+        print_runs(runs[:limit])
+    if len(runs) > limit:
+        say(f"There are more than these {limit}. Raise --limit to see them.")
+
+
+def events(
+    run: Annotated[str | None, Option("--run", metavar="RUN", help="Only this run's.")] = None,
+    kind: Annotated[str | None, Option(metavar="K", help="Only this kind, such as failure_isolated.")] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Wait for more.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Print events, oldest first."""
+    with Client() as client:
+        found = client.events(None if run is None else client._whole_id(run), kind=kind, follow=follow)
+        if json:
+            return print_json(found)
+        from runner.cli.tables import print_events
+
+        return print_events(found)
+
+
+def status(json: options.Json = False) -> None:
+    """Count runs, and show the queues and live workers."""
+    with Client() as client:
+        overview = client.status()
+    if json:
+        return print_json([overview])
+    from runner.cli.tables import print_overview
+
+    return print_overview(overview)
+
+
+def cancel(run: options.RunId, by: options.By = None, note: options.Note = None) -> None:
+    """End a run at once. A step in flight finishes, and no further one starts."""
+    with Client() as client:
+        client.cancel(run_id := client._whole_id(run), by=by, note=note)
+        tell(f"Cancelled {run_id}.")
+        for step in client.get(run_id).in_doubt:
+            say(f"Step {step.name} may still apply. Until that is known, the run is listed with the dead letters.")

@@ -1,0 +1,122 @@
+"""One run, told from its input to what to do next."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from persistence.records import Event, Failure, Run, Step
+from runner.cli import phrases
+from runner.cli.output import as_json
+from runner.cli.screen import Cell, show, state, table, text
+
+T = TypeVar("T")
+
+SHOWN_ROWS = 40
+SHOWN_CHARACTERS = 1000
+
+_ADVICE = {
+    "not_retryable": "The error is not one that passes. Fix its cause, then:",
+    "retries_exhausted": "Every attempt failed. Once the cause has passed:",
+    "crash_loop": "The run kills its process. Fix that, then:",
+    "policy_denied": "A guardrail or a person refused the run. If the agent should handle that, change it, then:",
+    "replay_diverged": "The agent took another path than its journal. Make it take the old one again, then:",
+}
+
+
+def print_story(run: Run, history: Sequence[Event]) -> None:
+    reason = (" (", state(run.reason), ")") if run.reason else ()
+    show(text(run.id, "bold"), f"  {run.agent}  ", state(run.status), *reason)
+    table(("", ""), ((text(name, "dim"), value) for name, value in _facts(run)), indent=2, fold=True)
+
+    if run.steps:
+        _heading("Steps")
+        rows = ((state(step.state), step.effect, _took(step), _call(step)) for step in _latest(run.steps))
+        table(("", "", "", ""), rows, indent=2)
+    if history:
+        _heading("History")
+        events = (
+            (
+                text(phrases.clock(event.at)[11:], "dim"),
+                f"#{event.attempt}",
+                state(event.kind),
+                phrases.event_detail(event),
+            )
+            for event in _latest(history)
+        )
+        table(("", "", "", ""), events, indent=2)
+    if run.failure:
+        _print_failure(run.failure, run.traceback, "Cause" if run.status == "dead" else "Last failure")
+    _print_next(run)
+
+
+def _facts(run: Run) -> list[tuple[str, Cell]]:
+    moments = {"created": run.created_at, "due": run.due_at, "ended": run.finished_at}
+    return [
+        ("queue", run.queue),
+        ("attempt", str(run.attempt)),
+        *([("key", run.key)] if run.key else []),
+        *((name, f"{phrases.clock(at)} ({phrases.ago(at)})") for name, at in moments.items() if at),
+        *([("degraded", text(run.degraded, "yellow"))] if run.degraded else []),
+        ("input", _clipped(as_json(run.input))),
+        *([("result", _clipped(as_json(run.result)))] if run.status == "completed" else []),
+    ]
+
+
+def _print_failure(failure: Failure, traceback: str | None, title: str) -> None:
+    _heading(title)
+    show(text(phrases.cause(failure), "red"), indent=2)
+    if len(failure.chain) > 1:
+        _heading("Chain, outermost first")
+        for link in failure.chain:
+            show(
+                text(phrases.cause(link), "dim" if link.carrier else ""),
+                text(" (carrier)" * link.carrier, "dim"),
+                indent=2,
+            )
+    if traceback:
+        _heading("Traceback")
+        for line in traceback.rstrip().split("\n"):
+            show(text(line, "dim"), indent=2, wrap=False)
+
+
+def _print_next(run: Run) -> None:
+    for step in run.in_doubt:
+        _heading("In doubt", "bold magenta")
+        show(f"{step.name}({phrases.arguments(step.arguments)})", indent=2)
+        show(f"step_key {step.step_key}, started {phrases.clock(step.started_at)}", indent=2)
+        resolve = f"runner dlq resolve {run.id}{f' --step {step.step_key[:12]}' if len(run.in_doubt) > 1 else ''}"
+        _command("Look in the outside system. If the write happened, give its result:", f"{resolve} --applied JSON")
+        _command("If it did not, let it be made again:", f"{resolve} --not-applied")
+    if run.status == "dead" and not run.in_doubt:
+        _heading("Next")
+        redrive = f"runner dlq redrive {run.id}"
+        _command(_ADVICE.get(run.reason or "", "Nothing is in doubt. To go on from the last finished step:"), redrive)
+        if run.reason == "replay_diverged":
+            _command("Or, if the new write is wanted beside the old:", f"{redrive} --accept-divergence")
+
+
+def _command(advice: str, command: str) -> None:
+    show(advice, indent=2)
+    show(text(command, "cyan"), indent=4, wrap=False)
+
+
+def _heading(title: str, style: str = "bold") -> None:
+    show()
+    show(text(title, style))
+
+
+def _latest(rows: Sequence[T]) -> Sequence[T]:
+    if len(rows) > SHOWN_ROWS:
+        show(text(f"{len(rows) - SHOWN_ROWS:,} earlier ones are left out here; --json has them.", "dim"), indent=2)
+    return rows[-SHOWN_ROWS:]
+
+
+def _call(step: Step) -> str:
+    return _clipped(f"{step.name}({phrases.arguments(step.arguments)})")
+
+
+def _took(step: Step) -> str:
+    return phrases.span((step.finished_at - step.started_at).total_seconds()) if step.finished_at else ""
+
+
+def _clipped(value: str) -> str:
+    return value if len(value) <= SHOWN_CHARACTERS else f"{value[:SHOWN_CHARACTERS]}... (--json has the rest)"

@@ -1,0 +1,81 @@
+"""Lists, as people read them."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+
+from persistence.records import Event, Overview, RunSummary
+from runner.cli import phrases
+from runner.cli.output import count
+from runner.cli.screen import show, state, table, text
+
+LONGEST_CAUSE = 300
+
+
+def print_runs(runs: Sequence[RunSummary]) -> None:
+    if not runs:
+        return show("No runs.")
+    rows = (
+        (run.id, run.agent, state(run.status), str(run.attempt), phrases.ago(run.created_at), _note(run))
+        for run in runs
+    )
+    return table(("RUN", "AGENT", "STATUS", "ATTEMPT", "CREATED", "NOTE"), rows)
+
+
+def _note(run: RunSummary) -> Text:
+    if run.reason:
+        return state(run.reason)
+    if run.due_at:
+        return text(f"due {phrases.ago(run.due_at)}")
+    return text(f"degraded: {run.degraded}" if run.degraded else "", "yellow")
+
+
+def print_dead_letters(letters: Sequence[RunSummary]) -> None:
+    """Two lines each: the cause is what a reader is after, and it needs the width."""
+    if not letters:
+        show("No dead letters.")
+    agents = max((len(letter.agent) for letter in letters), default=0)
+    reasons = max((len(letter.reason or letter.status) for letter in letters), default=0)
+    for letter in letters:
+        reason = letter.reason or letter.status
+        when = f"{'cancelled ' * (letter.status == 'cancelled')}{phrases.ago(letter.finished_at)}"
+        tail = text(f"{'':{reasons - len(reason)}}  attempt {letter.attempt}, {when}", "dim")
+        show(text(letter.id, "bold"), f"  {letter.agent:{agents}}  ", state(reason), tail, wrap=False)
+        if letter.failure:
+            cause = text(phrases.cause(letter.failure))
+            cause.truncate(LONGEST_CAUSE, overflow="ellipsis")
+            show(cause, indent=2)
+
+
+def print_events(events: Iterable[Event]) -> None:
+    for event in events:
+        where = f"  {event.run}  {event.agent} #{event.attempt}  " if event.run else "  "
+        detail = phrases.event_detail(event)
+        show(text(phrases.clock(event.at), "dim"), where, state(event.kind), f"  {detail}".rstrip(), wrap=False)
+
+
+def print_overview(overview: Overview) -> None:
+    table(("RUNS", ""), ((state(status), f"{number:,}") for status, number in overview.runs.items()))
+    if overview.queues:
+        show()
+        rows = (
+            (
+                queue.name,
+                f"{queue.ready:,}",
+                phrases.span(queue.oldest_age) if queue.ready else "",
+                text(queue.workers, "" if queue.workers else "red"),
+            )
+            for queue in overview.queues
+        )
+        table(("QUEUE", "READY", "OLDEST", "WORKERS"), rows)
+    show()
+    if overview.workers:
+        serving = (
+            (worker.id, str(worker.pid), str(worker.threads), ", ".join(worker.queues), ", ".join(worker.agents))
+            for worker in overview.workers
+        )
+        table(("WORKER", "PID", "THREADS", "QUEUES", "AGENTS"), serving)
+    else:
+        show("No live workers. Start one: runner worker APP")
+    if overview.dead_letters:
+        show(f"{count(overview.dead_letters, 'dead letter')}. See: runner dlq list")

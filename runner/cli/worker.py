@@ -1,0 +1,21 @@
+"""`runner worker`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from runner.names import check_queue
+
+
+def worker(
+    app: Annotated[str, Argument(metavar="APP", help="The app, as module[:name] or a .py path.")],
+    threads: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Runs at a time.")] = 8,
+    queue: Annotated[
+        list[str] | None, Option(metavar="Q", help="A queue to serve; repeat it for more. [default: default]")
+    ] = None,
+    burst: Annotated[bool, Option("--burst", help="End once nothing is running, due or awaiting a retry.")] = False,
+) -> None:
+    """Execute runs. SIGTERM or Ctrl-C lets the steps in flight finish; a second one ends the wait."""
+    from runner.worker.daemon import serve
+
+    serve(app, list(dict.fromkeys(map(check_queue, queue or ["default"]))), threads, burst=burst)

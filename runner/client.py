@@ -1,0 +1,219 @@
+"""The client: everything that reads or changes runs from outside a worker."""
+
+import builtins
+import getpass
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self, TypeVar
+
+from persistence import payload
+from persistence.entries import new_token
+from persistence.errors import InvalidInput, RunNotFound
+from persistence.persister import RunPersister
+from persistence.queries import Queries
+from persistence.records import STATUSES, Event, Overview, Run, RunSummary, Status
+from recovery.dead_letters import DeadLetters, Filter, expect_ok
+from runner.connect import OpenStore, open_store
+from runner.durations import Duration, to_seconds
+from runner.enqueueing import encode_input, enqueue_all, enqueue_keyed
+from runner.names import check_agent, check_queue
+from runner.settings import Settings
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 2.0
+LONGEST_POLL_SECONDS = 0.2
+
+_NOT_GIVEN: Any = object()
+
+
+class Client:
+    """Thread-safe, and needs none of the app's code. It connects at first use.
+
+    Methods take whole ids, and raise `RunNotFound`, `Conflict`, `InvalidInput` or `StoreUnavailable`.
+    """
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self._lock = threading.Lock()
+        self._open: OpenStore | None = None
+        self._ready: RunPersister | None = None
+
+    def enqueue(
+        self,
+        agent: str,
+        input: Mapping[str, Any] = {},
+        *,
+        key: str | None = None,
+        delay: Duration | None = None,
+        queue: str = "default",
+    ) -> str:
+        """Store a run and return its id. The same `key` and input give the same id for as long as the record lives."""
+        where, text = _destination(agent, queue, delay), encode_input(input, "The input")
+        persister = self._persister(create=True)
+        return enqueue_all(persister, *where, [text])[0] if key is None else enqueue_keyed(persister, *where, text, key)
+
+    def enqueue_many(
+        self, agent: str, inputs: Iterable[Mapping[str, Any]], *, delay: Duration | None = None, queue: str = "default"
+    ) -> builtins.list[str]:
+        """Store a run for each input, and return their ids in order. If one input is invalid, none is stored."""
+        where = _destination(agent, queue, delay)
+        texts = [encode_input(value, f"Input {number}") for number, value in enumerate(inputs, 1)]
+        return enqueue_all(self._persister(create=True), *where, texts)
+
+    def get(self, run_id: str) -> Run:
+        return self._read(lambda queries: queries.run(run_id))
+
+    def wait(self, run_id: str, timeout: Duration | None = None) -> Run:
+        """Return the run once it is settled or waiting, or raise TimeoutError."""
+        deadline = float("inf") if timeout is None else time.monotonic() + to_seconds(timeout, "The timeout")
+        pause = 0.002
+        while True:
+            status = self._read(lambda queries: queries.status(run_id))
+            if status not in ("queued", "running") and (run := self.get(run_id)).status not in ("queued", "running"):
+                return run
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"Run {run_id} is still {status}.")
+            time.sleep(max(0, min(pause, deadline - time.monotonic())))
+            pause = min(pause * 1.5, LONGEST_POLL_SECONDS)
+
+    def list(
+        self, *, status: Status | None = None, agent: str | None = None, limit: int | None = 50
+    ) -> builtins.list[RunSummary]:
+        """The newest runs."""
+        if status is not None and status not in STATUSES:
+            raise InvalidInput(f"There is no status {status!r}. There are: {', '.join(STATUSES)}.")
+        return self._read(
+            lambda queries: _first(limit, (run for run in queries.runs(status) if agent in (None, run.agent)))
+        )
+
+    def events(self, run_id: str | None = None, *, kind: str | None = None, follow: bool = False) -> Iterator[Event]:
+        """One run's events or the latest of all runs, oldest first. With `follow` it waits for more, without end."""
+        seen, position = 0, "0-0"
+        while True:
+            if run_id is None:
+                rows = self._read(lambda queries: queries.events(position))  # noqa: B023
+                page, position = [event for _, event in rows], rows[-1][0] if rows else position
+            else:
+                page = self._read(lambda queries: queries.history(run_id, seen))  # noqa: B023
+                seen += len(page)
+            yield from (event for event in page if kind in (None, event.kind))
+            if not page:
+                if not follow:
+                    return
+                time.sleep(LONGEST_POLL_SECONDS)
+
+    def status(self) -> Overview:
+        """Counts of runs, the queues and the live workers."""
+        return self._read(Queries.overview)
+
+    def cancel(self, run_id: str, *, by: str | None = None, note: str | None = None) -> None:
+        """End a run at once. A step in flight finishes, and no further one starts."""
+        persister, receipt, audit = self._persister(), new_token(), _audit(by, note)
+        verdict, status = persister.insist("cancel the run", lambda: persister.store.cancel(run_id, receipt, audit))
+        expect_ok(verdict, run_id, f"Run {run_id} is already {status}, so there is nothing to cancel.")
+
+    def dead_letters(
+        self,
+        *,
+        agent: str | None = None,
+        reason: str | None = None,
+        category: str | None = None,
+        type: str | None = None,
+        since: datetime | Duration | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[RunSummary]:
+        """Dead runs, and cancelled ones with a write in doubt, latest first. `since` is a time, or a time ago."""
+        if since is not None and not isinstance(since, datetime):
+            since = datetime.now(UTC) - timedelta(seconds=to_seconds(since, "since"))
+        chosen = Filter(agent, reason, category, type, since)
+        return self._read(lambda _: _first(limit, DeadLetters(self._persister()).find(chosen)))
+
+    def redrive(
+        self,
+        run_id: str,
+        *,
+        delay: Duration = 0,
+        accept_divergence: bool = False,
+        by: str | None = None,
+        note: str | None = None,
+    ) -> None:
+        """Requeue a dead run with its journal and fresh budgets. A write in doubt is not repeated."""
+        DeadLetters(self._persister()).redrive(
+            run_id, _audit(by, note), delay=to_seconds(delay, "The delay"), accept_divergence=accept_divergence
+        )
+
+    def resolve(
+        self,
+        run_id: str,
+        *,
+        applied: Any = _NOT_GIVEN,
+        not_applied: bool = False,
+        step: str | None = None,
+        requeue: bool = True,
+        by: str | None = None,
+        note: str | None = None,
+    ) -> None:
+        """End a doubt: give the write's result as `applied`, or say `not_applied=True` to let it be made again."""
+        if (applied is not _NOT_GIVEN) == not_applied:
+            raise InvalidInput("Give either the write's result as applied=, or not_applied=True.")
+        result = None if not_applied else payload.encode(applied, "The result")
+        DeadLetters(self._persister()).resolve(run_id, result, step, _audit(by, note), requeue=requeue)
+
+    def close(self) -> None:
+        """Drop the connections, and the hold on the embedded server. A later call connects again."""
+        with self._lock:
+            if self._open:
+                self._open.close()
+            self._open = self._ready = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _whole_id(self, prefix: str) -> str:
+        """For the command line, where a unique prefix stands for an id."""
+        found = self._read(lambda queries: sorted(set(itertools.islice(queries.ids_starting_with(prefix), 3))))
+        if not found:
+            raise RunNotFound(prefix)
+        if len(found) > 1:
+            raise InvalidInput(f"More than one run's id starts with {prefix}: {', '.join(found)}. Give more of it.")
+        return found[0]
+
+    def _read(self, query: Callable[[Queries], T]) -> T:
+        persister = self._persister()
+        return persister.insist("read the store", lambda: query(persister.store.queries))
+
+    def _persister(self, *, create: bool = False) -> RunPersister:
+        with self._lock:
+            if self._ready is None:
+                self._open = self._open or open_store(self.settings, create=create)
+                persister = RunPersister(self._open.store, patience=min(PATIENCE_SECONDS, self.settings.store_wait))
+                persister.insist("open the store", lambda: persister.store.check_format(create=create))
+                self._ready = persister
+            return self._ready
+
+
+def _destination(agent: str, queue: str, delay: Duration | None) -> tuple[str, str, float]:
+    return check_agent(agent), check_queue(queue), 0 if delay is None else to_seconds(delay, "The delay")
+
+
+def _first(limit: int | None, items: Iterable[T]) -> list[T]:
+    if limit is not None and limit < 0:
+        raise InvalidInput(f"A limit is 0 or more, not {limit}.")
+    return list(itertools.islice(items, limit))
+
+
+def _audit(by: str | None, note: str | None) -> dict[str, Any]:
+    if by is None:
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            by = getpass.getuser()
+    audit = {"by": by or "unknown", "note": note}
+    payload.encode(audit, "The note")
+    return audit

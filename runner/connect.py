@@ -1,0 +1,31 @@
+"""From settings to an open store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from persistence.connection import Connection
+from persistence.embedded import EmbeddedServer
+from persistence.store import Store
+from runner.settings import Settings
+
+
+@dataclass(frozen=True)
+class OpenStore:
+    store: Store
+    close: Callable[[], None]
+
+
+def open_store(settings: Settings, *, create: bool) -> OpenStore:
+    """Starts the embedded server if there is no URL, and says nothing to Redis yet."""
+    if settings.redis_url:
+        connection = Connection.to(settings.redis_url)
+        return OpenStore(Store(connection, settings.namespace), connection.close)
+
+    server = EmbeddedServer(settings.data_dir, create=create)
+    connection = Connection.to(server.url, revive=server.ensure_running)
+
+    def close() -> None:
+        connection.close()
+        server.close()
+
+    return OpenStore(Store(connection, settings.namespace), close)

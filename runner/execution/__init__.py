@@ -1,0 +1,1 @@
+"""Runs one attempt of an agent: the executor, steps, and replay from the journal."""

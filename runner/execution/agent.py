@@ -1,0 +1,51 @@
+"""An agent as the executor calls it: JSON in, JSON out."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NotRequired
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
+
+from persistence.errors import InvalidInput
+from recovery.retry import Retry
+from runner.execution.codec import Codec, explain, resolve
+
+
+@dataclass(frozen=True)
+class Agent:
+    fn: Callable[..., Any]
+    name: str
+    retry: Retry
+    timeout: float
+
+    def __post_init__(self) -> None:
+        if inspect.isgeneratorfunction(self.fn) or inspect.isasyncgenfunction(self.fn):
+            raise TypeError(f"Agent {self.name} is a generator. Return its result instead.")
+        for parameter in inspect.signature(self.fn).parameters.values():
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                raise TypeError(f"Agent {self.name} gets its input by name, so {parameter.name} cannot be positional.")
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec.for_result(self.fn, f"The result of agent {self.name}")
+
+    def arguments(self, run_input: str) -> dict[str, Any]:
+        try:
+            return self._input.validate_json(run_input)
+        except ValidationError as error:
+            raise InvalidInput(f"The input does not fit agent {self.name}: {explain(error)}.") from None
+
+    @cached_property
+    def _input(self) -> TypeAdapter[dict[str, Any]]:
+        fields: dict[str, Any] = {}
+        config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
+        for name, parameter in inspect.signature(self.fn).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                config["extra"] = "allow"
+            elif parameter.kind is not parameter.VAR_POSITIONAL:
+                annotation = resolve(self.fn, parameter.annotation)
+                fields[name] = annotation if parameter.default is parameter.empty else NotRequired[annotation]
+        return TypeAdapter(with_config(config)(TypedDict("Input", fields)))  # type: ignore[operator]

@@ -1,0 +1,116 @@
+"""One attempt of a run, from its claim to its outcome."""
+
+import asyncio
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from persistence.entries import Change, Claim
+from persistence.errors import StoreUnavailable
+from persistence.persister import RunPersister
+from persistence.scripts import Verdict
+from runner.execution.caught import CaughtErrors
+from runner.execution.journal import Journal
+from runner.execution.signals import Abandoned, Failing, HandBack, Stop
+
+log_context: ContextVar[dict[str, Any] | None] = ContextVar("runner_log_context", default=None)
+
+
+class Attempt:
+    """The state that an agent's steps share with the executor, the heartbeat and each other."""
+
+    def __init__(self, claim: Claim, persister: RunPersister) -> None:
+        self.claim = claim
+        self.lease = claim.lease
+        self.persister = persister
+        self.log_context = {"run": claim.lease.run_id, "agent": claim.agent, "attempt": claim.attempt}
+        self.thread = threading.current_thread()
+        self.timeout = math.inf
+        self.stop: Stop | None = None
+        self.draining = False
+        self.closed = False  # the agent has returned or raised
+        self.fenced: set[str] = set()  # the step keys of this attempt's own fences
+        self.probing: set[str] = set()
+        self.busy_keys: dict[str, object] = {}
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self._started = time.monotonic()
+        self._in_flight = 0
+        self._settling = False
+        self._changed = threading.Condition()
+        self._adopt(Journal({}, {}))
+
+    def load_journal(self) -> None:
+        if self.claim.has_journal:
+            self._adopt(Journal(*self.persister.journal(self.lease), self.claim.divergence_accepted_at))
+
+    def _adopt(self, journal: Journal) -> None:
+        self.journal = journal
+        self.errors = CaughtErrors(journal)
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def now(self) -> int:
+        """The time on Redis's clock, carried forward from the claim."""
+        return self.claim.at + round(self.elapsed() * 1e6)
+
+    def halt(self, signal: Stop) -> Stop:
+        """Make `signal` stick, unless a graver one has. Returns the one to raise."""
+        with self._changed:
+            if self.stop is None or signal.rank > self.stop.rank:
+                self.stop = signal
+            self._changed.notify_all()
+            return self.stop.with_traceback(None)
+
+    def check(self) -> None:
+        if self.stop is not None:
+            raise self.stop.with_traceback(None)
+        if self.closed:
+            raise Stop("the agent has ended")
+
+    def check_may_start(self) -> None:
+        """Called before anything that is not a replay."""
+        self.check()
+        if self.draining:
+            raise self.halt(HandBack("the worker is shutting down"))
+
+    def require(self, verdict: Verdict, what: str) -> None:
+        """Stop the attempt unless the store took `what`."""
+        if verdict is Verdict.NOT_OWNER:
+            raise self.halt(Abandoned("the lease was lost"))
+        if verdict is not Verdict.OK:
+            raise self.halt(Failing(StoreUnavailable(f"Could not store {what}.")))
+
+    def save(self, send: Callable[[list[Change]], Verdict], what: str) -> None:
+        self.require(self.journal.save(send), what)
+
+    def step_began(self) -> None:
+        with self._changed:
+            self._in_flight += 1
+            self.errors.step_begins()
+
+    def step_ended(self) -> None:
+        with self._changed:
+            self._in_flight -= 1
+            if self.closed:
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Start no more steps, and wait for those that the agent left in flight."""
+        with self._changed:
+            self.closed = True
+            self._changed.wait_for(lambda: not self._in_flight)
+
+    def cancel_tasks(self) -> None:
+        for task in list(self.tasks):
+            if not (loop := task.get_loop()).is_closed():
+                loop.call_soon_threadsafe(task.cancel)
+
+    def take_settlement(self) -> bool:
+        """True for only one of the run's thread and the timeout."""
+        with self._changed:
+            first, self._settling = not self._settling, True
+            return first

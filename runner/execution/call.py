@@ -1,0 +1,157 @@
+"""One call of a step inside a run: replayed if the journal has it, else made, with its retries."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from persistence import payload
+from persistence.entries import Entry, Fence
+from persistence.errors import Conflict, InvalidInput
+from recovery.errors import ReplayDiverged
+from runner.execution import effects
+from runner.execution.codec import digest, preview, snapshot
+from runner.execution.definition import StepDefinition
+from runner.execution.divergence import explain_change, refuse_if_in_doubt
+from runner.execution.modes import AWAITING, BLOCKING, Mode, drive
+from runner.execution.place import Place, current_step_key
+from runner.execution.retrying import with_retries
+from runner.execution.signals import Failing, InDoubt
+
+
+class Call:
+    """`step_key` names the call's result. `slot` names this very call, and differs from it only under `key=`."""
+
+    def __init__(self, step: StepDefinition, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.step = step
+        self.place = place
+        self.attempt = attempt = place.attempt
+        self.mode: Mode = BLOCKING
+        self.interrupted = False
+        self._invoking = False
+        self._codec = step.codec  # a result type that cannot be stored must fail before the write, not after
+        self._bound = bound = step.bind(args, kwargs)
+
+        arguments = step.arguments(bound)
+        arguments_digest = digest(arguments)
+        if step.key is None:
+            self.step_key = self.slot = place.identify(step.name, arguments_digest)
+        else:
+            key = snapshot(step.key(*bound.args, **bound.kwargs), f"The key of step {step.name}")
+            self.step_key = digest(attempt.lease.run_id, "key", step.name, key)
+            self.slot = place.identify(self.step_key)
+
+        if step.effect == "read":
+            arguments = {name: preview(value) for name, value in arguments.items()}
+        payload.encode(arguments, f"The input of step {step.name}")
+        self.started = Entry(
+            *(step.name, self.step_key, step.effect, "started", arguments, arguments_digest, place.trail),
+            started_at=attempt.now(),
+            reconcile_after=step.reconcile_after if step.reconcile else None,
+        )
+
+    def run(self) -> Any:
+        self.attempt.step_began()
+        try:
+            return drive(self._perform())
+        finally:
+            self.attempt.step_ended()
+
+    async def run_async(self) -> Any:
+        # In a task of its own, which can outlive a caller that is cancelled because a sibling raised a stop signal.
+        self.mode = AWAITING
+        self.attempt.step_began()
+        task = asyncio.ensure_future(self._perform())
+        self.attempt.tasks.add(task)
+        task.add_done_callback(self._task_ended)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError as cancelled:
+            if self.attempt.stop is None:
+                self._interrupt(task, cancelled)
+            raise
+
+    def _task_ended(self, task: asyncio.Task[Any]) -> None:
+        self.attempt.tasks.discard(task)
+        self.attempt.step_ended()
+        if not task.cancelled():
+            task.exception()  # it has stuck to the attempt if it matters; asyncio need not warn of it
+
+    def _interrupt(self, task: asyncio.Task[Any], cancelled: asyncio.CancelledError) -> None:
+        self.interrupted = True
+        if self.step.effect == "once":
+            # At once, before the agent can catch its own timeout and pay another way.
+            self.attempt.halt(InDoubt(cancelled))
+        if self._invoking or self.step.effect != "once":
+            task.cancel()
+
+    async def invoke(self, fn: Callable[..., Any]) -> Any:
+        """Call the step's function, or its probe, with the step's arguments."""
+        reset = current_step_key.set(self.step_key)
+        self._invoking = True
+        try:
+            return await self.mode.call(fn, *self._bound.args, **self._bound.kwargs)
+        finally:
+            self._invoking = False
+            current_step_key.reset(reset)
+
+    def finish(self, result: Any) -> tuple[Entry, Any]:
+        """The entry for a result, and the value that its replay would give."""
+        text, value = self._codec.store(result)
+        return self.started.finished(text, self.attempt.now()), value
+
+    async def _perform(self) -> Any:
+        attempt = self.attempt
+        attempt.check()
+        attempt.errors.replay(self.slot)
+        # Concurrent calls with one key take turns, so that the later ones find the first one's result.
+        await self.mode.until(lambda: attempt.busy_keys.setdefault(self.step_key, self) is self, math.inf)
+        try:
+            return await self._replay_or_make()
+        finally:
+            del attempt.busy_keys[self.step_key]
+
+    async def _replay_or_make(self) -> Any:
+        attempt, journal = self.attempt, self.attempt.journal
+        attempt.check()
+        if fence := journal.doubts.get(self.step_key):
+            await effects.reconcile(self, fence)
+        if (entry := journal.get(self.step_key)) and entry.state == "completed":
+            try:
+                return self._replay(entry)
+            except InvalidInput as misfit:
+                await self._reject(entry, misfit)
+
+        journal.check_room()
+        try:
+            return await with_retries(self._try, self.step.retry, attempt, self.mode)
+        except Exception as error:
+            attempt.errors.note(self.slot, self.started, error, attempt.now())
+            raise
+
+    def _replay(self, entry: Entry) -> Any:
+        if self.step.effect != "read" and entry.digest != self.started.digest:
+            change = explain_change(entry.arguments, self.started.arguments)
+            raise Conflict(f"Step {self.step.name} was already made with this key and other arguments: {change}.")
+        value = self._codec.load(entry.value)
+        self.place.replayed(self.step_key)
+        self.attempt.journal.replayed_read(entry)
+        return value
+
+    async def _reject(self, entry: Entry, misfit: InvalidInput) -> None:
+        """Deal with a stored result that the step's type does not admit. Only a `once` step cannot just run again."""
+        attempt = self.attempt
+        if entry.effect != "once":
+            return
+        if entry.resolved_by is None:
+            raise attempt.halt(Failing(ReplayDiverged(str(misfit))))
+        fence = Fence(replace(entry, state="started", value="null", resolved_by=None))
+        verdict = await self.mode.store(lambda: attempt.persister.doubt_again(attempt.lease, fence))
+        attempt.require(verdict, f"the doubt about step {self.step.name}")
+        raise attempt.halt(InDoubt(InvalidInput(f"{misfit} It was given by {entry.resolved_by}; resolve it again.")))
+
+    async def _try(self) -> Any:
+        await refuse_if_in_doubt(self.place, self.mode)
+        self.attempt.check_may_start()
+        return await effects.BY_NAME[self.step.effect](self)

@@ -1,0 +1,106 @@
+"""Between Python values and the JSON that is stored for them. Nothing is ever pickled."""
+
+import hashlib
+import inspect
+import json
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from persistence import payload
+from persistence.errors import InvalidInput
+
+PREVIEW_CHARACTERS = 500
+
+_CONFIG = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
+_SCALARS = (str, int, float, bool, type(None))
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+class Codec:
+    """Stores values of one type. `what` names them in errors."""
+
+    def __init__(self, annotation: Any, what: str) -> None:
+        self._what = what
+        try:
+            # In a list, since a model or dataclass at the top would refuse the config.
+            self._adapter = TypeAdapter(list[annotation], config=_CONFIG)
+        except PydanticUserError:
+            raise TypeError(f"{what} has the type {annotation}, which cannot be stored as JSON.") from None
+
+    @classmethod
+    def for_result(cls, fn: Callable[..., Any], what: str) -> "Codec":
+        return cls(resolve(fn, inspect.signature(fn).return_annotation), what)
+
+    def store(self, value: Any) -> tuple[str, Any]:
+        """The JSON to store, and the value that it will come back as."""
+        try:
+            dumped = self._adapter.dump_python([value], mode="json", by_alias=True, round_trip=True, warnings=False)
+        except (ValueError, TypeError) as error:
+            raise InvalidInput(f"{self._what} cannot be stored as JSON: {error}") from None
+        text = payload.encode(dumped[0], self._what)
+        return text, self.load(text)
+
+    def load(self, text: str) -> Any:
+        try:
+            return self._adapter.validate_json(f"[{text}]")[0]
+        except ValidationError as error:
+            raise InvalidInput(f"{self._what} does not fit its type: {explain(error, skip=1)}.") from None
+
+
+def resolve(fn: Callable[..., Any], annotation: Any) -> Any:
+    """One of `fn`'s annotations as a type. The others may name what only a type checker imports."""
+    if annotation is inspect.Signature.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    return typing.get_type_hints(holder, getattr(inspect.unwrap(fn), "__globals__", {}), include_extras=True)["it"]
+
+
+def explain(error: ValidationError, skip: int = 0) -> str:
+    problems = ((".".join(map(str, problem["loc"][skip:])), problem["msg"]) for problem in error.errors()[:5])
+    return "; ".join(f"{where}: {message}" if where else message for where, message in problems)
+
+
+_ANY: TypeAdapter[Any] = TypeAdapter(Any, config=_CONFIG)
+
+
+def snapshot(value: Any, what: str, depth: int = 0) -> Any:
+    """A copy of `value` in JSON's types that is equal for equal values, in any process."""
+    if type(value) in _SCALARS:
+        return value
+    if depth >= payload.MAX_NESTING:
+        raise payload.too_deep(what)
+    if isinstance(value, Mapping):
+        return {_as_key(snapshot(key, what, depth + 1)): snapshot(item, what, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [snapshot(item, what, depth + 1) for item in value]
+    if isinstance(value, set | frozenset):  # a set's order differs from one process to the next
+        return sorted((snapshot(item, what, depth + 1) for item in value), key=_canonical)
+    try:
+        if isinstance(value, Iterator):
+            raise TypeError("reading it would use it up")
+        opened = _ANY.dump_python(value)  # opens models and dataclasses, and keeps their sets as sets
+        if type(opened) is type(value):
+            opened = _ANY.dump_python(value, mode="json")
+    except (ValueError, TypeError):
+        raise InvalidInput(f"{what} holds a {type(value).__name__}, which cannot be stored as JSON.") from None
+    return snapshot(opened, what, depth)
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.blake2b(_canonical(parts).encode(), digest_size=16).hexdigest()
+
+
+def preview(value: Any) -> Any:
+    """A snapshot, cut short if it is long. A conversation would otherwise be stored again with each model call."""
+    text = value if isinstance(value, str) else _canonical(value)
+    if len(text) <= PREVIEW_CHARACTERS:
+        return value
+    return f"{text[:PREVIEW_CHARACTERS]}... ({len(text)} characters, {digest(text)[:8]})"
+
+
+def _as_key(key: Any) -> str:
+    return key if isinstance(key, str) else _canonical(key)

@@ -1,0 +1,62 @@
+"""What `@step` was told about a function."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+from persistence.errors import InvalidInput
+from recovery.retry import Retry
+from runner.execution.codec import Codec, snapshot
+
+Effect = Literal["read", "idempotent", "once"]
+
+
+@dataclass(frozen=True)
+class StepDefinition:
+    fn: Callable[..., Any]
+    name: str
+    effect: Effect
+    retry: Retry | None = None
+    key: Callable[..., object] | None = None
+    ignore: frozenset[str] = frozenset()
+    reconcile: Callable[..., Any] | None = None
+    reconcile_after: float = 60
+
+    def __post_init__(self) -> None:
+        if self.effect not in get_args(Effect):
+            raise ValueError(f"Step {self.name}: effect is 'read', 'idempotent' or 'once', not {self.effect!r}.")
+        if inspect.isgeneratorfunction(self.fn) or inspect.isasyncgenfunction(self.fn):
+            raise TypeError(f"Step {self.name} is a generator, whose work would happen after the step. Return a list.")
+        if self.reconcile and self.effect != "once":
+            raise ValueError(f"Step {self.name}: only a 'once' step can be in doubt, so only it takes reconcile=.")
+        if self.key is not None and not callable(self.key):
+            raise TypeError(f"Step {self.name}: key= is a function of the step's arguments.")
+        if unknown := self.ignore - self.signature.parameters.keys():
+            raise ValueError(f"Step {self.name} has no parameter {', '.join(sorted(unknown))} to ignore.")
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.fn)
+
+    @cached_property
+    def codec(self) -> Codec:
+        # At first use, when the names in a forward reference exist.
+        return Codec.for_result(self.fn, f"The result of step {self.name}")
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound
+
+    def arguments(self, bound: inspect.BoundArguments) -> dict[str, Any]:
+        """The arguments that identify a call, as they are now."""
+        try:
+            return {
+                name: snapshot(value, f"Argument {name} of step {self.name}")
+                for name, value in bound.arguments.items()
+                if name not in self.ignore and name not in ("self", "cls")
+            }
+        except InvalidInput as error:
+            raise InvalidInput(f"{error} If it does not identify the call, name it in ignore=.") from None

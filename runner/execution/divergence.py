@@ -1,0 +1,60 @@
+"""Keeps a replay that has taken another path from writing."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from persistence.entries import Entry
+from recovery.errors import ReplayDiverged
+from recovery.masking import mask
+from runner.execution.modes import Mode
+from runner.execution.place import Place
+from runner.execution.signals import Failing, StillInDoubt
+
+SIBLING_WAIT_SECONDS = 2.0  # for concurrent calls to reach what they have to replay
+PROBE_WAIT_SECONDS = 300.0
+
+
+async def refuse_if_diverged(place: Place, mode: Mode, new: Entry) -> None:
+    attempt = place.attempt
+    await mode.until(lambda: attempt.stop or not place.unreplayed(), SIBLING_WAIT_SECONDS)
+    attempt.check()
+    if unreplayed := place.unreplayed():
+        raise attempt.halt(Failing(ReplayDiverged(_explain(new, unreplayed))))
+
+
+async def refuse_if_in_doubt(place: Place, mode: Mode) -> None:
+    """Nothing new starts until the probes have ended every doubt that the attempt inherited."""
+    attempt = place.attempt
+    while doubts := list(attempt.journal.doubts.values()):
+
+        def moved() -> bool:
+            return attempt.stop is not None or len(attempt.journal.doubts) < len(doubts)
+
+        await mode.until(lambda: moved() or attempt.probing, SIBLING_WAIT_SECONDS)
+        await mode.until(lambda: moved() or not attempt.probing, PROBE_WAIT_SECONDS)
+        attempt.check()
+        if not moved():
+            raise attempt.halt(StillInDoubt(doubts[0].entry.name))
+
+
+def changed_arguments(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**old, **new} if _show(old, name) != _show(new, name)]
+
+
+def explain_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{name} was {mask(_show(old, name), 80)} and is now {mask(_show(new, name), 80)}"
+        for name in changed_arguments(old, new)
+    )
+
+
+def _explain(new: Entry, unreplayed: list[Entry]) -> str:
+    for old in unreplayed:
+        if old.name == new.name and (change := explain_change(old.arguments, new.arguments)):
+            return f"Step {new.name} already went ahead with other arguments: {change}."
+    return f"Step {new.name} is new, but the run has not come to {unreplayed[0].name} again, which already went ahead."
+
+
+def _show(arguments: Mapping[str, Any], name: str) -> str:
+    return json.dumps(arguments[name], sort_keys=True, ensure_ascii=False) if name in arguments else "absent"

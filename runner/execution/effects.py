@@ -1,0 +1,121 @@
+"""The three effects: what is stored before and after one try of a step."""
+
+import asyncio
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from persistence.entries import Change, Entry, Fence
+from persistence.scripts import Verdict
+from recovery.errors import NotApplied
+from runner.execution.divergence import changed_arguments, refuse_if_diverged
+from runner.execution.signals import Abandoned, HandBack, InDoubt, StillInDoubt
+
+if TYPE_CHECKING:
+    from runner.execution.call import Call
+
+
+async def read(call: "Call") -> Any:
+    attempt = call.attempt
+    entry, value = call.finish(await call.invoke(call.step.fn))
+
+    change = Change("result", call.step_key, entry)
+    if call.step.key is None and (displaced := attempt.journal.take_displaced_read(entry)):
+        # No progress, or a run with a clock in its prompt could crash its workers for ever.
+        changed = changed_arguments(displaced.arguments, entry.arguments)
+        event = {"kind": "step_changed", "step": entry.name, "step_key": entry.step_key, "arguments": changed}
+        change = Change("note", call.step_key, replace(entry, replaces=displaced.step_key), event)
+    attempt.journal.change(change)
+
+    verdict = await call.mode.store(
+        lambda: attempt.journal.save(lambda changes: attempt.persister.record_read(attempt.lease, changes))
+    )
+    if verdict is Verdict.NOT_OWNER:
+        raise attempt.halt(Abandoned("the lease was lost"))
+    return value
+
+
+async def idempotent(call: "Call") -> Any:
+    attempt = call.attempt
+
+    async def journal(change: Change, what: str) -> None:
+        attempt.journal.change(change)
+        await call.mode.store(
+            lambda: attempt.save(lambda changes: attempt.persister.record_write(attempt.lease, changes), what)
+        )
+
+    if attempt.journal.get(call.step_key) is None:
+        await refuse_if_diverged(call.place, call.mode, call.started)
+    await journal(Change("note", call.step_key, call.started), f"the fence of step {call.step.name}")
+    entry, value = call.finish(await call.invoke(call.step.fn))
+    await journal(Change("result", call.step_key, entry), f"the result of step {call.step.name}")
+    return value
+
+
+async def once(call: "Call") -> Any:
+    await refuse_if_diverged(call.place, call.mode, call.started)
+    fence = await _raise_fence(call)
+    try:
+        entry, value = call.finish(await call.invoke(call.step.fn))
+    except NotApplied:
+        await _lower_fence(call, fence, None)
+        raise
+    except BaseException as error:
+        raise call.attempt.halt(InDoubt(error)) from None
+    await _lower_fence(call, fence, entry)
+    return value
+
+
+async def _raise_fence(call: "Call") -> Fence:
+    # The fence is stored first: after a crash it is the only sign that the call may have gone out.
+    attempt, fence = call.attempt, Fence(replace(call.started, started_at=call.attempt.now()))
+    verdict = await call.mode.store(
+        lambda: attempt.journal.save(lambda changes: attempt.persister.raise_fence(attempt.lease, fence, changes))
+    )
+    if verdict is Verdict.OK and not call.interrupted and not isinstance(attempt.stop, Abandoned):
+        attempt.fenced.add(call.step_key)
+        return fence
+    if verdict in (Verdict.OK, Verdict.UNAVAILABLE):
+        # The call will not go out. A fence that stands, if only behind a lost reply, would put it in doubt for nothing.
+        await call.mode.store(lambda: attempt.persister.lower_fence(attempt.lease, fence, None))
+    attempt.require(verdict, f"the fence of step {call.step.name}")
+    attempt.check()
+    raise asyncio.CancelledError
+
+
+async def _lower_fence(call: "Call", fence: Fence, result: Entry | None) -> None:
+    attempt = call.attempt
+    verdict = await call.mode.store(lambda: attempt.persister.lower_fence(attempt.lease, fence, result))
+    attempt.require(verdict, f"the result of step {call.step.name}")
+    attempt.fenced.discard(call.step_key)
+    attempt.journal.stored(call.step_key, result)
+
+
+async def reconcile(call: "Call", fence: Fence) -> None:
+    """Ask the probe about a write in doubt. Afterwards the journal has its result, or it may be made again."""
+    attempt, probe = call.attempt, call.step.reconcile
+    if probe is None or fence.entry.digest != call.started.digest:
+        raise attempt.halt(StillInDoubt(call.step.name))
+    # Until then the call may still be on its way, and "not found" would prove nothing.
+    if (early := call.step.reconcile_after - (attempt.now() - attempt.claim.doubt_since) / 1e6) > 0:
+        raise attempt.halt(HandBack("it is too early to probe", delay=early))
+
+    attempt.probing.add(call.step_key)
+    try:
+        try:
+            found = fence.entry.finished(call.finish(await call.invoke(probe))[0].value, attempt.now())
+        except NotApplied:
+            found = None
+        except BaseException as error:
+            raise attempt.halt(InDoubt(error)) from None
+
+        verdict = await call.mode.store(lambda: attempt.persister.reconcile(attempt.lease, fence, found))
+        if verdict is Verdict.REFUSED:
+            raise attempt.halt(HandBack("the write in doubt has reported since"))
+        attempt.require(verdict, f"what the probe of step {call.step.name} found")
+        attempt.journal.stored(call.step_key, found)
+        del attempt.journal.doubts[call.step_key]
+    finally:
+        attempt.probing.discard(call.step_key)
+
+
+BY_NAME = {"read": read, "idempotent": idempotent, "once": once}

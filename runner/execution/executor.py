@@ -1,0 +1,193 @@
+"""The executor: claim a run, run its agent, work out the outcome, settle."""
+
+import asyncio
+import contextvars
+import inspect
+import sys
+import types
+from collections.abc import Awaitable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from persistence._diagnostics import Guard, Logger
+from persistence.entries import Claim, Delivery, Lease, new_token
+from persistence.persister import RunPersister
+from persistence.scripts import Verdict
+from recovery.errors import RunTimeout, UnknownAgent, WorkerLost
+from recovery.queued_failure import DEFAULT_RETRY, FailedAttempt, QueuedFailureRecovery
+from runner.execution.agent import Agent
+from runner.execution.attempt import Attempt, log_context
+from runner.execution.modes import wait_on_loop
+from runner.execution.place import Place, current_place
+from runner.execution.signals import Abandoned, Failing, HandBack, InDoubt, StillInDoubt, Stop
+
+
+@dataclass(frozen=True, slots=True)
+class Completed:
+    result: str
+
+
+Outcome = Completed | Stop
+
+
+class Executor:
+    """Starts no thread of its own. The worker calls it from many, and keeps the leases of `attempts` alive."""
+
+    def __init__(
+        self,
+        agents: Mapping[str, Agent],
+        persister: RunPersister,
+        recovery: QueuedFailureRecovery,
+        logger: Logger | None = None,
+        *,
+        worker: str,
+        lease: float,
+    ) -> None:
+        self.attempts: dict[Lease, Attempt] = {}
+        self._agents = agents
+        self._persister = persister
+        self._recovery = recovery
+        self._log = Guard(logger)
+        self._worker = worker
+        self._lease = lease
+        self._draining = False
+
+    def execute(self, run_id: str, delivery: Delivery | None = None) -> Outcome | None:
+        """Make one attempt. None if the run is not there to be claimed."""
+        claim = self._persister.claim(Lease(run_id, new_token()), self._lease, self._worker, delivery)
+        if claim is None:
+            self._log("debug", "Run not claimed", run=run_id)
+            return None
+        return contextvars.copy_context().run(self._attempt, claim)
+
+    def _attempt(self, claim: Claim) -> Outcome:
+        attempt = self.attempts[claim.lease] = Attempt(claim, self._persister)
+        attempt.draining = self._draining
+        log_context.set(attempt.log_context)
+        try:
+            self._log("debug", "Run started", **attempt.log_context)
+            outcome = _outcome(attempt, self._run(attempt))
+            if attempt.take_settlement():
+                self._settle(attempt, outcome)
+            return outcome
+        finally:
+            self.attempts.pop(claim.lease, None)
+
+    def _run(self, attempt: Attempt) -> Completed | BaseException:
+        try:
+            agent = self._agent(attempt.claim.agent)
+            attempt.timeout = agent.timeout
+            attempt.load_journal()
+            codec, arguments = agent.codec, agent.arguments(attempt.claim.input)
+            current_place.set(Place(attempt))
+            result = agent.fn(**arguments)
+            if inspect.isawaitable(result):
+                result = wait_on_loop(_cancellable(attempt, result))
+            return Completed(codec.store(result)[0])
+        except BaseException as error:
+            return error
+        finally:
+            attempt.close()
+
+    def _settle(self, attempt: Attempt, outcome: Outcome) -> None:
+        lease, journal = attempt.lease, attempt.journal
+        match outcome:
+            case Completed(result):
+                self._report(attempt, self._persister.complete(lease, result, journal.unsaved()), "Run completed")
+            case HandBack(delay=delay):
+                self._report(attempt, self._persister.release(lease, delay, journal.unsaved()), "Run handed back")
+            case Failing():
+                self._recover(attempt, outcome)
+            case _:
+                self._report(attempt, Verdict.NOT_OWNER)
+
+    def _recover(self, attempt: Attempt, failing: Failing) -> None:
+        attempt.errors.take_back(failing.error, whole_attempt=True)
+        agent = self._agents.get(attempt.claim.agent)
+        failed = FailedAttempt(
+            attempt.lease,
+            failing.error,
+            retry=agent.retry if agent else DEFAULT_RETRY,
+            changes=attempt.journal.unsaved(),
+            inherited=isinstance(failing, StillInDoubt),
+            fenced=isinstance(failing, InDoubt | StillInDoubt),
+        )
+        self._recovery.recover(failed)
+
+    def _report(self, attempt: Attempt, verdict: Verdict, success: str = "") -> None:
+        if verdict is Verdict.OK:
+            self._log("info", success, **attempt.log_context)
+        elif verdict is Verdict.NOT_OWNER:
+            self._log("warning", "Attempt abandoned: the run was cancelled or taken over", **attempt.log_context)
+        else:
+            self._log("error", "Outcome not stored: the run is left to the reaper", **attempt.log_context)
+
+    def _agent(self, name: str) -> Agent:
+        if name not in self._agents:
+            raise UnknownAgent(f"This worker has no agent {name!r}. It has: {', '.join(sorted(self._agents))}.")
+        return self._agents[name]
+
+    def drain(self) -> None:
+        """Let the steps in flight finish, and hand each run back at its next one."""
+        self._draining = True
+        for attempt in list(self.attempts.values()):
+            attempt.draining = True
+
+    def time_out(self, attempt: Attempt) -> None:
+        """End an attempt from outside, since its thread may never return. The caller has taken its settlement."""
+        timeout = RunTimeout(f"The attempt took longer than its timeout of {attempt.timeout:g} s.")
+        timeout.__traceback__ = _whereabouts(attempt)
+        self._log("warning", "Attempt timed out", **attempt.log_context)
+        self._cut_short(attempt, Failing(timeout))
+
+    def give_up(self, attempt: Attempt) -> None:
+        """Like `time_out`, for a worker that is about to exit. It costs the run nothing, unless a write is out."""
+        lost = WorkerLost(f"Worker {self._worker} was shut down before the step had finished.")
+        self._cut_short(attempt, Failing(lost) if attempt.fenced else HandBack("the worker is shutting down"))
+
+    def _cut_short(self, attempt: Attempt, outcome: Outcome) -> None:
+        log_context.set(attempt.log_context)
+        attempt.halt(Abandoned("the attempt was cut short"))
+        attempt.cancel_tasks()
+        self._settle(attempt, outcome)
+        self.attempts.pop(attempt.lease, None)
+
+
+def _outcome(attempt: Attempt, ending: Completed | BaseException) -> Outcome:
+    """A stop signal counts whether or not the agent let it through."""
+    stop = attempt.stop
+    if isinstance(stop, InDoubt) and isinstance(stop.error, asyncio.CancelledError) and isinstance(ending, Exception):
+        return InDoubt(ending)  # the write was cancelled because of this
+    if stop is not None:
+        return stop
+    if not isinstance(ending, Completed):
+        return Failing(ending)
+    for fence in attempt.journal.doubts.values():
+        return StillInDoubt(fence.entry.name)
+    return ending
+
+
+async def _cancellable(attempt: Attempt, work: Awaitable[Any]) -> Any:
+    task = asyncio.current_task()
+    assert task is not None
+    attempt.tasks.add(task)
+    return await work
+
+
+def _whereabouts(attempt: Attempt) -> types.TracebackType | None:
+    """Where the attempt is stuck, as a traceback."""
+    frames: list[types.FrameType] = []
+    for task in list(attempt.tasks):
+        awaited: Any = task.get_coro()
+        while frame := getattr(awaited, "cr_frame", None):
+            frames.append(frame)
+            awaited = awaited.cr_await
+    frame = None if frames else sys._current_frames().get(attempt.thread.ident or 0)
+    while frame and frame.f_code is not Executor._run.__code__:
+        frames.insert(0, frame)
+        frame = frame.f_back
+
+    traceback = None
+    for frame in reversed(frames[-100:]):
+        traceback = types.TracebackType(traceback, frame, frame.f_lasti, frame.f_lineno or 0)
+    return traceback

@@ -1,0 +1,132 @@
+"""Steps are written once, as coroutines. A mode is what they wait on: a thread that blocks, or the event loop."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+STORE_THREADS = 32
+FIRST_POLL_SECONDS = 0.001
+LONGEST_POLL_SECONDS = 0.2
+
+
+class Mode:
+    """Blocks the calling thread, so a coroutine that awaits only this never suspends."""
+
+    async def call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call users' code, of either kind."""
+        result = fn(*args, **kwargs)
+        return wait_on_loop(result) if inspect.isawaitable(result) else result
+
+    async def store(self, operation: Callable[[], T]) -> T:
+        return operation()
+
+    async def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def until(self, condition: Callable[[], object], seconds: float) -> bool:
+        """Whether `condition` came true in time. Polling serves threads and tasks alike, and these waits are rare."""
+        deadline, poll = time.monotonic() + seconds, FIRST_POLL_SECONDS
+        while not condition():
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            await self.pause(min(poll, left))
+            poll = min(poll * 2, LONGEST_POLL_SECONDS)
+        return True
+
+
+class Awaiting(Mode):
+    """Never blocks the event loop: Redis, and users' plain functions, are called from other threads."""
+
+    async def call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        plain = not inspect.iscoroutinefunction(fn)
+        result = await asyncio.to_thread(fn, *args, **kwargs) if plain else fn(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+    async def store(self, operation: Callable[[], T]) -> T:
+        context = contextvars.copy_context()
+        return await asyncio.get_running_loop().run_in_executor(_store_threads(), context.run, operation)
+
+    async def pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+BLOCKING = Mode()
+AWAITING = Awaiting()
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine in the blocking mode to its end."""
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+    raise AssertionError("a blocking step awaited the event loop")
+
+
+def wait_on_loop(awaitable: Awaitable[T]) -> T:
+    """Await on the process's event loop, from a thread that has none."""
+
+    async def capture() -> Callable[[], T]:
+        # A future would replace TimeoutError and CancelledError with copies, and lose their causes.
+        try:
+            result = await awaitable
+        except BaseException as error:
+            return _raiser(error)
+        return lambda: result
+
+    if threading.current_thread().name == _LOOP_THREAD:
+        raise TypeError("A plain step that an async agent calls cannot use an async function. Make the step async.")
+    return asyncio.run_coroutine_threadsafe(capture(), _loop()).result()()
+
+
+def _raiser(error: BaseException) -> Callable[[], Any]:
+    def raise_it() -> None:
+        raise error
+
+    return raise_it
+
+
+_LOOP_THREAD = "runner-event-loop"
+_loop_lock = threading.Lock()
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    with _loop_lock:
+        return _start_loop()
+
+
+@cache
+def _start_loop() -> asyncio.AbstractEventLoop:
+    """One loop serves the process, since async model clients stay bound to the first that uses them."""
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # asyncio lets these out of any task
+                loop.run_forever()
+
+    threading.Thread(target=serve, name=_LOOP_THREAD, daemon=True).start()
+    return loop
+
+
+@cache
+def _store_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(STORE_THREADS, thread_name_prefix="runner-store")
+
+
+def _forget_threads() -> None:
+    _start_loop.cache_clear()
+    _store_threads.cache_clear()
+
+
+os.register_at_fork(after_in_child=_forget_threads)

@@ -1,0 +1,48 @@
+"""Stop signals. They are no `Exception`s, so they pass through retries and isolation, and they stick to the attempt."""
+
+
+class Stop(BaseException):
+    """Where several are raised in one attempt, the highest rank decides its outcome."""
+
+    rank = 0
+
+
+class HandBack(Stop):
+    """The run goes back to its queue for `delay` seconds, and spends no attempt."""
+
+    rank = 2
+
+    def __init__(self, why: str, delay: float = 0) -> None:
+        super().__init__(why)
+        self.delay = delay
+
+
+class Failing(Stop):
+    """The attempt fails with `error`, whatever the agent does about it."""
+
+    rank = 3
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(f"the attempt has failed with {type(error).__name__}")
+        self.error = error
+
+
+class StillInDoubt(Failing):
+    """The attempt met a write that an earlier one left in doubt, and cannot end that doubt."""
+
+    rank = 4
+
+    def __init__(self, step: str) -> None:
+        super().__init__(RuntimeError(f"Step {step} is in doubt."))
+
+
+class InDoubt(Failing):
+    """A `once` step ended without saying whether it applied."""
+
+    rank = 5
+
+
+class Abandoned(Stop):
+    """The lease is gone: the run was cancelled, timed out or taken over. Nothing is left to settle."""
+
+    rank = 6

@@ -1,0 +1,22 @@
+"""The names that users give to agents and queues."""
+
+import re
+
+from persistence.errors import InvalidInput
+
+LONGEST_NAME = 200
+
+
+def check_agent(name: str) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= LONGEST_NAME and name.isprintable()):
+        raise InvalidInput(f"An agent's name is 1 to {LONGEST_NAME} printable characters, not {name!r:.60}.")
+    return name
+
+
+def check_queue(name: str) -> str:
+    # Dramatiq builds its keys from the name, so a few endings would land on another queue's.
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][\w.-]{0,99}", name, re.ASCII)):
+        raise InvalidInput(f"A queue's name is a letter and up to 99 letters, digits or _ . -, not {name!r:.60}.")
+    if name.endswith((".DQ", ".XQ", ".msgs")):
+        raise InvalidInput(f"The queue name {name!r} has an ending that Dramatiq keeps for itself.")
+    return name

@@ -1,0 +1,53 @@
+"""Settings, from arguments, `RUNNER_` variables or a `.env` file, in that order."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from persistence.errors import InvalidInput
+from runner.durations import to_seconds
+
+Seconds = Annotated[float, BeforeValidator(lambda value: to_seconds(value, "It"))]
+
+
+def _namespace(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.:-]{1,100}", name):
+        raise ValueError("Use up to 100 letters, digits and _ . : -")
+    return name
+
+
+class Settings(BaseSettings):
+    """Durations are seconds, or text such as "90s", "5m" or "7d"."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="RUNNER_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+    )
+
+    redis_url: str | None = Field(default=None, repr=False)
+    namespace: Annotated[str, AfterValidator(_namespace)] = "runner"
+    data_dir: Path = Path(".runner")
+    lease: Seconds = Field(default=10, ge=0.1)
+    retention: Seconds = 7 * 86_400
+    store_wait: Seconds = 60
+    drain_timeout: Seconds = 30
+
+    def __init__(self, **values: Any) -> None:
+        # A .env file is shared with other programs, so only arguments can be held to known names.
+        if unknown := [name for name in values if name not in type(self).model_fields and not name.startswith("_")]:
+            raise InvalidInput(f"There is no setting {unknown[0]}. There are: {', '.join(type(self).model_fields)}.")
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            raise InvalidInput(f"RUNNER_{str(problem['loc'][0]).upper()} is not valid. {reason}.") from None
+        except UnicodeDecodeError:
+            raise InvalidInput("The .env file is not UTF-8. Save it as UTF-8.") from None

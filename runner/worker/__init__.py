@@ -1,0 +1,1 @@
+"""The daemon: delivers runs to the executor, keeps leases alive, and sweeps."""

@@ -1,0 +1,134 @@
+"""Dramatiq's part: its broker and its worker threads bring each message to the executor."""
+
+import json
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from dramatiq import Actor, Consumer, Message, MessageProxy, Worker
+from dramatiq.brokers.redis import RedisBroker
+from dramatiq.worker import WorkerThread
+
+from persistence.entries import Delivery
+from persistence.errors import StoreUnavailable
+from persistence.store import Store
+from runner.worker.slots import Slots
+
+log = logging.getLogger("runner")
+
+ACTOR = "run"
+
+
+class Deliverer:
+    """Calls `execute` for each message, on at most `threads` threads at a time."""
+
+    def __init__(
+        self, store: Store, worker: str, queues: Sequence[str], threads: int, execute: Callable[[str, Delivery], object]
+    ) -> None:
+        self.slots = Slots(threads)
+        self._execute = execute
+        self._busy: dict[threading.Thread, bool] = {}
+        self._abandoned: list[WorkerThread] = []
+
+        broker = _Broker(store, worker, self.slots)
+        Actor(self._run, broker=broker, actor_name=ACTOR, queue_name=queues[0], priority=0, options={})
+        for queue in queues:
+            broker.declare_queue(queue)
+            self.slots.ring(queue)
+        self._worker = Worker(broker, worker_threads=threads)
+
+    def start(self) -> None:
+        self._worker.start()
+
+    def stop(self) -> None:
+        self._worker.stop(timeout=0)
+
+    def abandon(self, thread: threading.Thread) -> None:
+        """Put a new thread in the place of one that may be blocked for good. Python cannot kill it."""
+        assert isinstance(thread, WorkerThread)
+        thread.stop()
+        self._abandoned = [*(one for one in self._abandoned if one.is_alive()), thread]
+        with suppress(ValueError):
+            self._worker.workers.remove(thread)
+            self._worker._add_worker()
+        self._free_slot(thread)
+
+    @property
+    def stuck_threads(self) -> int:
+        return sum(thread.is_alive() for thread in self._abandoned)
+
+    def _run(self, message_id: str, queue: str) -> None:
+        self._busy[thread := threading.current_thread()] = True
+        try:
+            self._execute(message_id.partition(".")[0], Delivery(queue, message_id))
+        finally:
+            self._free_slot(thread)
+
+    def _free_slot(self, thread: threading.Thread) -> None:
+        if self._busy.pop(thread, False):  # an abandoned thread that comes back has none left to free
+            self.slots.give_back(1)
+
+
+class _Broker(RedisBroker):
+    """No middleware, which fails open; no delay queues, which wait in memory; no maintenance, which scans all keys."""
+
+    def __init__(self, store: Store, worker: str, slots: Slots) -> None:
+        client, namespace = store.connection.client, store.keys.broker
+        super().__init__(client=client, namespace=namespace, middleware=[], maintenance_chance=0)  # type: ignore[no-untyped-call]
+        self.broker_id = worker
+        self.store = store
+        self.slots = slots
+
+    def declare_queue(self, queue_name: str) -> None:
+        self.queues.add(queue_name)
+
+    def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 5000) -> Consumer:
+        return _WokenConsumer(self, queue_name, timeout / 1000)
+
+
+class _WokenConsumer(Consumer):
+    """Fetches when its queue's bell has rung and a thread is free, where the stock one polls and prefetches."""
+
+    def __init__(self, broker: _Broker, queue: str, timeout: float) -> None:
+        self._broker = broker
+        self._queue = queue
+        self._timeout = timeout
+        self._fetched = deque[MessageProxy]()
+
+    def __next__(self) -> MessageProxy | None:
+        if not self._fetched and (taken := self._broker.slots.take(self._queue, self._timeout)):
+            try:
+                self._fetch(taken)
+            except StoreUnavailable:
+                pass  # the sweep rings again, and resends whatever a lost reply has stranded
+            finally:
+                self._broker.slots.give_back(taken - len(self._fetched))
+        return self._fetched.popleft() if self._fetched else None
+
+    def ack(self, message: MessageProxy) -> None:
+        """The claim has acked it, in the step that put the run under a lease."""
+
+    def _fetch(self, count: int) -> None:
+        store = self._broker.store
+        with store.connection.reach():
+            bodies = self._broker.do_fetch(self._queue, count)
+        if len(bodies) == count:
+            self._broker.slots.ring(self._queue)
+        self._fetched.extend(filter(None, map(self._decode, bodies)))
+        if len(self._fetched) < len(bodies):
+            store.housekeeping.set_bad_messages_aside(self._broker.broker_id, self._queue)
+
+    def _decode(self, body: str | None) -> MessageProxy | None:
+        if body is None:
+            return None
+        # Only the id is taken from it: Dramatiq's threads trust the other fields, and die of a wrong one.
+        with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            fields = json.loads(body)
+            if fields["actor_name"] == ACTOR and (message_id := fields["message_id"]).isascii():
+                message: Message[Any] = Message(self._queue, ACTOR, (message_id, self._queue), {}, {}, message_id, 0)
+                return MessageProxy(message)
+        log.error("An unreadable message was set aside", extra={"queue": self._queue})
+        return None

@@ -1,0 +1,51 @@
+"""Finds the app that `runner worker APP` names."""
+
+import importlib
+import sys
+import traceback
+from pathlib import Path
+
+from persistence.errors import InvalidInput
+from recovery.masking import mask
+from runner.app import App
+from runner.clash import refuse_clash
+
+
+def load_app(spec: str) -> App:
+    """`spec` is a module or the path of a .py file, and after a colon the app's name if the module has several."""
+    target, _, name = spec.partition(":")
+    folders, module_name = [str(Path.cwd())], target
+    if target.endswith(".py"):
+        path = Path(target).absolute()
+        if not path.is_file():
+            raise InvalidInput(f"There is no file {target}. Name the app as a module[:name] or a .py path.")
+        folders, module_name = [str(path.parent), *folders], path.stem
+
+    try:
+        refuse_clash(folders)
+    except ImportError as clash:
+        raise InvalidInput(str(clash)) from None
+    sys.path[:0] = folders
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise InvalidInput(f"The app {target} failed to import: {_describe(error)}") from None
+    if target.endswith(".py") and Path(module.__file__ or "") != path:
+        raise InvalidInput(f"{target} has the name of the module {module_name!r}, which is in use. Rename the file.")
+
+    apps = {found: value for found, value in vars(module).items() if isinstance(value, App)}
+    chosen = {apps[name]} if name in apps else set() if name else set(apps.values())
+    if len(chosen) != 1:
+        has = f"It has: {', '.join(apps)}. Write {target}:NAME." if apps else "Create one with app = App()."
+        raise InvalidInput(f"{target} has {'several apps' if chosen else f'no App {name}'.rstrip()}. {has}")
+    app = chosen.pop()
+    if not app._agents:
+        raise InvalidInput(f"The app in {target} has no agents. Decorate a function with @app.agent.")
+    return app
+
+
+def _describe(error: BaseException) -> str:
+    ours = (str(Path(__file__).parent.parent), importlib.__file__, "<frozen")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return mask(f"{type(error).__name__}: {error}", 500) + where

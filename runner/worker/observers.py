@@ -1,0 +1,37 @@
+"""Hands stored events to the app's observers."""
+
+import inspect
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+from persistence.records import Event
+from runner.app import Observer
+from runner.execution.modes import wait_on_loop
+from runner.execution.place import current_place
+from runner.worker.outbox import Outbox
+
+log = logging.getLogger("runner")
+
+
+class Observers:
+    """Each observer has its own queue and thread, so one that blocks holds up no run and no other observer."""
+
+    def __init__(self, observers: Sequence[tuple[str, Observer]]) -> None:
+        self._observers = observers
+        self.outboxes = [Outbox("observer") for _ in observers]
+
+    def notify(self, event: Event) -> None:
+        for (kind, observer), outbox in zip(self._observers, self.outboxes, strict=True):
+            if kind in ("*", event["kind"]):
+                outbox.post(partial(_observe, observer, event))
+
+
+def _observe(observer: Observer, event: Event) -> None:
+    current_place.set(None)  # a step that it calls is no part of the run
+    try:
+        if inspect.isawaitable(result := observer(event)):
+            wait_on_loop(result)
+    except BaseException:
+        log.exception("An observer raised", extra={"run": event.get("run"), "kind": event.get("kind")})
+        raise

@@ -1,0 +1,51 @@
+"""A bounded queue with a thread behind it, for calls that may raise or block and must not matter."""
+
+import contextvars
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from persistence._diagnostics import losses
+
+CAPACITY = 10_000
+CAPACITY_CHARACTERS = 64 * 1024 * 1024
+
+
+class Outbox:
+    """Makes calls in order. It drops one that finds the queue full, contains one that raises, and counts both."""
+
+    def __init__(self, name: str) -> None:
+        self._calls = queue.SimpleQueue[tuple[contextvars.Context, Callable[[], object], int]]()
+        self._characters = 0
+        threading.Thread(target=self._serve, name=f"runner-{name}", daemon=True).start()
+
+    def post(self, call: Callable[[], object], characters: int = 0) -> None:
+        """Takes no lock, so it is safe in a signal handler or a finalizer. The price is limits that are not exact."""
+        if self._calls.qsize() >= CAPACITY or self._characters > CAPACITY_CHARACTERS:
+            losses.count("dropped")
+        else:
+            self._characters += characters
+            self._calls.put((contextvars.copy_context(), call, characters))
+
+    def mark(self) -> threading.Event:
+        """An event that is set once all that was posted so far is done."""
+        reached = threading.Event()
+        self._calls.put((contextvars.Context(), reached.set, 0))
+        return reached
+
+    def _serve(self) -> None:
+        while True:
+            context, call, characters = self._calls.get()
+            try:
+                context.run(call)
+            except BaseException:
+                losses.count("contained")
+            self._characters -= characters
+            del context, call
+
+
+def flush(outboxes: Iterable[Outbox], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for reached in [outbox.mark() for outbox in outboxes]:
+        reached.wait(max(0, deadline - time.monotonic()))

@@ -1,0 +1,139 @@
+"""The threads that keep a worker process in touch with the store: heartbeat, sweep, bell and timeouts."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from persistence.errors import StoreUnavailable
+from persistence.persister import RunPersister
+from persistence.records import WorkerInfo
+from recovery.reaper import Reaper
+from runner.execution.attempt import Attempt
+from runner.execution.executor import Executor
+from runner.execution.signals import Abandoned
+from runner.worker.delivery import Deliverer
+
+log = logging.getLogger("runner")
+
+RENEWALS_PER_CALL = 500
+IDLE_SWEEP_SECONDS = 2.0
+SHORTEST_SWEEP_SECONDS = 0.01
+RETRY_SECONDS = 0.25
+TIMEOUT_CHECK_SECONDS = 0.1
+FORGET_WORKERS_SECONDS = 60.0
+
+
+class Upkeep:
+    """Each duty has a thread to itself, so that a slow sweep never costs a lease."""
+
+    def __init__(
+        self,
+        info: WorkerInfo,
+        lease: float,
+        persister: RunPersister,
+        executor: Executor,
+        reaper: Reaper,
+        deliverer: Deliverer,
+    ) -> None:
+        self.in_touch = True  # whether the store answered the last time that it was asked
+        self._info = info
+        self._lease = lease
+        self._persister = persister
+        self._housekeeping = persister.store.housekeeping
+        self._executor = executor
+        self._reaper = reaper
+        self._deliverer = deliverer
+        self._stopped = threading.Event()
+        self._sweep_now = threading.Event()
+        self._heartbeat: threading.Thread | None = None
+
+    def start(self) -> None:
+        self._beat()
+        self._heartbeat = self._repeat(self._beat, first_in=self._lease / 3)
+        for duty in (self._sweep, self._listen, self._enforce_timeouts, self._forget_workers):
+            self._repeat(duty)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._sweep_now.set()
+        if self._heartbeat:  # or a last beat would announce the worker again after it has left
+            self._heartbeat.join(1)
+
+    def _repeat(self, duty: Callable[[], float], first_in: float = 0) -> threading.Thread:
+        """Run `duty` for good. It returns the seconds until it is due again."""
+
+        def loop() -> None:
+            pause = first_in
+            while not self._stopped.wait(pause):
+                try:
+                    pause = duty()
+                except StoreUnavailable as error:
+                    self._note_outage(error)
+                    pause = RETRY_SECONDS
+                except Exception:
+                    log.exception("Upkeep failed, and goes on")
+                    pause = 1
+
+        thread = threading.Thread(target=loop, name=f"runner{duty.__name__.replace('_', '-')}", daemon=True)
+        thread.start()
+        return thread
+
+    def _note_outage(self, error: StoreUnavailable) -> None:
+        if self.in_touch and not self._stopped.is_set():
+            self.in_touch = False
+            log.error("The store is unavailable", extra={"error": str(error)})
+
+    def _beat(self) -> float:
+        attempts = dict(self._executor.attempts)
+        leases = list(attempts)
+        for start in range(0, len(leases) or 1, RENEWALS_PER_CALL):
+            batch = leases[start : start + RENEWALS_PER_CALL]
+            lost = self._persister.renew(self._info.id, self._info.encode(), self._lease, batch)
+            if lost is None:
+                return min(self._lease / 3, 1)
+            for lease in lost:
+                attempts[lease].halt(Abandoned("the lease was lost"))
+        return self._lease / 3
+
+    def _sweep(self) -> float:
+        self._sweep_now.clear()
+        swept = self._reaper.sweep()
+        if not self.in_touch:
+            self.in_touch = True
+            log.info("The store is back")
+        for queue in swept.backlogged:  # in case that a ring of the bell was missed
+            self._deliverer.slots.ring(queue)
+        time.sleep(SHORTEST_SWEEP_SECONDS)
+        self._sweep_now.wait(min(swept.next_in, IDLE_SWEEP_SECONDS, self._lease / 3) - SHORTEST_SWEEP_SECONDS)
+        return 0
+
+    def _listen(self) -> float:
+        for topic, subject in self._housekeeping.listen(idle_seconds=1):
+            if self._stopped.is_set():
+                break
+            if topic == "queue" and subject in self._info.queues:
+                self._deliverer.slots.ring(subject)
+            elif topic in ("due", "listening"):
+                self._sweep_now.set()
+            elif topic == "cancel":
+                for lease, attempt in list(self._executor.attempts.items()):
+                    if lease.run_id == subject:
+                        attempt.halt(Abandoned("the run was cancelled"))
+        return 0
+
+    def _enforce_timeouts(self) -> float:
+        for attempt in list(self._executor.attempts.values()):
+            if attempt.elapsed() > attempt.timeout and attempt.take_settlement():
+                threading.Thread(target=self._time_out, args=[attempt], name="runner-timeout", daemon=True).start()
+        return TIMEOUT_CHECK_SECONDS
+
+    def _time_out(self, attempt: Attempt) -> None:
+        try:
+            self._executor.time_out(attempt)
+        finally:
+            self._deliverer.abandon(attempt.thread)
+
+    def _forget_workers(self) -> float:
+        self._housekeeping.forget_workers()
+        return FORGET_WORKERS_SECONDS
