@@ -1,0 +1,62 @@
+import os
+import uuid
+
+import fakeredis
+import pytest
+
+from persistence.connection import Connection
+from persistence.store import Store
+from tests.rigs.by_hand import ByHand
+from tests.rigs.project import Project
+from tests.rigs.servers import Server
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch, tmp_path):
+    """No test may reach a store that the developer's environment or .env names."""
+    for name in [name for name in os.environ if name.upper().startswith("RUNNER_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def server():
+    """Shared by many tests, each in a namespace of its own. A test that harms its server starts another."""
+    with Server() as shared:
+        yield shared
+
+
+@pytest.fixture
+def namespace():
+    return uuid.uuid4().hex[:8]
+
+
+@pytest.fixture
+def real_store(server, namespace):
+    store = Store(Connection.to(server.url), namespace)
+    yield store
+    store.connection.close()
+
+
+@pytest.fixture
+def fake_store(namespace):
+    client = fakeredis.FakeRedis(server=fakeredis.FakeServer(), decode_responses=True, protocol=2)
+    return Store(Connection(client, "fakeredis"), namespace)
+
+
+@pytest.fixture(params=["real_store", "fake_store"])
+def store(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def rig(real_store, monkeypatch):
+    monkeypatch.setattr("runner.execution.divergence.SIBLING_WAIT_SECONDS", 0.3)
+    return ByHand(real_store)
+
+
+@pytest.fixture
+def project(server, namespace, tmp_path):
+    project = Project(tmp_path, redis_url=server.url, namespace=namespace)
+    yield project
+    project.close()

@@ -1,0 +1,59 @@
+from persistence.persister import RunPersister
+from recovery.queued_failure import QueuedFailureRecovery
+from recovery.reaper import Reaper
+from runner import App, Client
+from runner.execution.executor import Executor
+
+LEASE = 1000
+
+
+class ByHand:
+    """An app, an executor and a client on one store, with no threads: the test makes each attempt."""
+
+    def __init__(self, store, logger=None):
+        self.app = App()
+        self.store = store
+        self.persister = RunPersister(store, logger)
+        self.recovery = QueuedFailureRecovery(self.persister, logger)
+        self.executor = Executor(self.app._agents, self.persister, self.recovery, logger, worker="w", lease=LEASE)
+        self.client = Client()
+        self.client._ready = RunPersister(store)
+
+    def enqueue(self, fn, input=None, **options):
+        self.app._agents.pop(options.get("name", "agent"), None)
+        self.app.agent(**{"name": "agent", **options})(fn)
+        return self.client.enqueue(options.get("name", "agent"), input or {})
+
+    def deploy(self, fn, **options):
+        """Replace the agent's code."""
+        del self.app._agents["agent"]
+        self.app.agent(name="agent", **options)(fn)
+
+    def attempt(self, run_id):
+        self.executor.execute(run_id)
+        return self.client.get(run_id)
+
+    def advance(self, seconds):
+        """Move the store's clock on, and sweep as a worker would."""
+        self.store.scripts.clock_shift += seconds
+        reaper = Reaper(self.store.housekeeping, self.recovery, ["default"], lease=LEASE, retention=10**9)
+        reaper._reap_from = 0
+        reaper.sweep()
+
+    def finish(self, run_id):
+        """Make attempts, skipping each backoff, until the run is settled or waiting."""
+        for _ in range(50):
+            if (run := self.attempt(run_id)).status != "queued":
+                return run
+            self.advance(400)
+        raise AssertionError("the run is still queued")
+
+    def run(self, fn, input=None, **options):
+        return self.finish(self.enqueue(fn, input, **options))
+
+    def redrive(self, run, **options):
+        self.client.redrive(run.id, **options)
+        return self.finish(run.id)
+
+    def events(self, run, kind=None):
+        return list(self.client.events(run.id, kind=kind))
