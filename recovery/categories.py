@@ -28,6 +28,8 @@ def category_of(error: BaseException) -> str | None:
 
 
 def is_carrier(error: BaseException, category: str | None) -> bool:
+    if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
+        return True  # Python's own wrapper for one that leaves a coroutine or a generator
     return category in CARRIER_CATEGORIES or isinstance(error, NotApplied | BaseExceptionGroup)
 
 

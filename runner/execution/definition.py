@@ -31,6 +31,8 @@ class StepDefinition:
             raise TypeError(f"Step {self.name} is a generator, whose work would happen after the step. Return a list.")
         if self.reconcile and self.effect != "once":
             raise ValueError(f"Step {self.name}: only a 'once' step can be in doubt, so only it takes reconcile=.")
+        if not isinstance(self.retry, Retry | None):
+            raise TypeError(f"Step {self.name}: retry= takes a Retry, such as Retry(attempts=3).")
         if self.key is not None and not callable(self.key):
             raise TypeError(f"Step {self.name}: key= is a function of the step's arguments.")
         if unknown := self.ignore - self.signature.parameters.keys():

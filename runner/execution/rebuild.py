@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from pydantic import ValidationError
+
 from recovery.categories import category_of
 from recovery.causes import STORED_LINKS, message_of, real_cause, walk
 
@@ -34,6 +36,7 @@ def _flatten_one(error: BaseException, category: str | None) -> dict[str, Any]:
         "category": category,
         "args": list(error.args) if _is_small_json(error.args) else None,
         "attributes": {name: value for name, value in vars(error).items() if _is_small_json(value)},
+        "problems": json.loads(error.json()) if isinstance(error, ValidationError) else None,
     }
 
 
@@ -62,7 +65,7 @@ def _instantiate(cls: type[BaseException], link: dict[str, Any], cause: BaseExce
         return cls.__new__(cls, link["message"], [cause])
     # No __init__: its parameters are anyone's guess, and what it stored is put back below.
     args = [link["message"]] if link["args"] is None else link["args"]
-    error = cls.__new__(cls, *args)
+    error = cls.__new__(cls, *(args if link["problems"] is None else ["", []]))
     error.args, error.__cause__ = tuple(args), cause
     vars(error).update(link["attributes"])
     return error
@@ -72,6 +75,8 @@ def _stand_in(base: type[BaseException], link: dict[str, Any]) -> type[BaseExcep
     """A subclass for errors whose message or category came from something that JSON cannot hold."""
     message, name = link["message"], link["classes"][0].rpartition(".")[2]
     members = {"__str__": lambda _: message, "category": link["category"], "__module__": base.__module__}
+    if (problems := link["problems"]) is not None:  # agents hand these back to a model, to have it correct itself
+        members |= {"errors": lambda *_, **__: problems, "error_count": lambda _: len(problems)}
     return type(name, (base,), {**members, "_stands_in": True})
 
 

@@ -79,14 +79,15 @@ class WorkerProcess:
         """Take no more runs, and hand back each of the present ones at its next step."""
         self._deliverer.slots.close()
         self._executor.drain()
+        if runs := len(self._executor.attempts):
+            log.info("Draining: the steps in flight may finish", extra={"runs": runs})
 
     @property
     def idle(self) -> bool:
         return self._deliverer.slots.idle
 
     def stop(self) -> None:
-        """Give up whatever still runs, and leave. It takes a bounded time, whatever the store or the observers do."""
-        self.drain()
+        """After `drain`: give up whatever still runs, and leave, in a bounded time whatever the store does."""
         leaving = threading.Thread(target=self._leave, name="runner-leave", daemon=True)
         leaving.start()
         leaving.join(GIVE_UP_SECONDS)

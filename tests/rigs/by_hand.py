@@ -1,10 +1,15 @@
 from persistence.persister import RunPersister
 from recovery.queued_failure import QueuedFailureRecovery
 from recovery.reaper import Reaper
-from runner import App, Client
+from runner import App, Client, current_run
 from runner.execution.executor import Executor
 
 LEASE = 1000
+
+
+def fail_first_attempt():
+    if current_run().attempt == 1:
+        raise ConnectionError("passing")
 
 
 class ByHand:

@@ -1,0 +1,88 @@
+import signal
+
+from tests.rigs.servers import eventually
+
+APP = """
+@step(effect="once")
+def work(name):
+    note(name)
+    if name.startswith("long"):
+        hold("long")
+
+@app.agent
+def job(name):
+    work(name)
+    work(f"after {name}")
+"""
+
+
+def test_message_delivered_five_times_executes_once(project, server, namespace):
+    project.write_app(APP)
+    run_id = project.client.enqueue("job", {"name": "a"})
+    queue = f"{{{namespace}}}:dramatiq:default"
+    server.client.rpush(queue, *server.client.lrange(queue, 0, 0) * 4)
+    project.burst()
+    assert (project.notes(), project.client.get(run_id).attempt) == (["a", "after a"], 1)
+
+
+def test_lost_message_is_sent_again(project, server, namespace):
+    project.write_app(APP)
+    project.client.enqueue("job", {"name": "a"})
+    server.client.delete(f"{{{namespace}}}:dramatiq:default")
+    assert project.burst().stdout.startswith("1 completed")
+    assert server.client.keys(f"{{{namespace}}}:dramatiq*") == []
+
+
+def test_garbage_and_corrupt_records_are_set_aside_and_the_others_complete(project, server, namespace):
+    project.write_app(APP)
+    corrupt, bad_input, sound = project.client.enqueue_many("job", [{"name": name} for name in "abc"])
+    queue = f"{{{namespace}}}:dramatiq:default"
+    garbage = {"bytes": b"\xff\xfe\x00", "list": "[]", "actor": '{"actor_name": "other", "message_id": "1"}'}
+    server.client.hset(f"{queue}.msgs", mapping=garbage)
+    server.client.lpush(queue, *garbage)
+    server.client.set(f"{{{namespace}}}:run:{corrupt}", "not a hash")
+    server.client.hset(f"{{{namespace}}}:run:{bad_input}", "input", "{broken")
+
+    project.burst("--threads", "1")
+    assert [(run.id, run.status) for run in project.client.list()] == [(sound, "completed"), (bad_input, "dead")]
+    assert len(list(project.client.events(kind="message_set_aside"))) == 3
+    assert [event.run for event in project.client.events(kind="record_set_aside")] == [corrupt]
+
+
+def test_busy_worker_hoards_no_run(project):
+    project.write_app(APP)
+    _, short = project.client.enqueue_many("job", [{"name": "long"}, {"name": "short"}])
+    project.start_worker("--threads", "1")
+    project.await_note("long")
+    assert project.client.get(short).status == "queued"
+    project.start_worker("--threads", "1")
+    assert project.wait(short).status == "completed"
+
+
+def test_queues_take_turns_and_others_are_left_alone(project):
+    project.write_app(APP)
+    for queue in ("a", "b", "unserved"):
+        project.client.enqueue_many("job", [{"name": queue}] * 3, queue=queue)
+    project.burst("--threads", "1", "--queue", "a", "--queue", "b")
+    assert project.notes()[::2] == ["a", "b"] * 3
+
+
+def test_burst_does_not_wait_for_a_delayed_run(project):
+    project.write_app(APP)
+    run_id = project.client.enqueue("job", {"name": "a"}, delay="1h")
+    assert project.burst().stdout.startswith("0 completed")
+    assert project.client.get(run_id).status == "queued"
+
+
+def test_sigterm_finishes_the_step_in_flight_and_hands_the_run_back(project):
+    project.write_app(APP)
+    run_id = project.client.enqueue("job", {"name": "long"})
+    worker = project.start_worker()
+    project.await_note("long")
+    worker.send_signal(signal.SIGTERM)
+    eventually(lambda: "Draining" in worker.log.read_text())
+    project.open_gate("long")
+    assert (worker.wait(30), project.notes(), project.client.status().workers) == (0, ["long"], [])
+
+    project.burst()
+    assert (project.notes(), project.client.get(run_id).attempt) == (["long", "after long"], 1)
