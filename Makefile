@@ -1,0 +1,41 @@
+# Needs Python 3.11 or later. To choose the one that makes .venv: make demo PYTHON=python3.12
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(PATH):$(CURDIR)/.server/bin
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+.PHONY: help demo test lint server
+
+help:
+	@echo "make demo   work off the example's support tickets, and show the dead letters"
+	@echo "make test   run the tests"
+	@echo "make lint   check style, types and the direction of imports"
+
+demo: .venv/has-runner server
+	@scripts/demo
+
+test: .venv/has-dev server
+	$(BIN)/pytest -n 3
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+server: .venv/has-runner
+	@scripts/get-server
+
+.venv/has-dev: .venv/has-runner
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+.venv/has-runner: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "Runner needs Python 3.11 or later, and $(PYTHON) is $$($(PYTHON) -V 2>/dev/null || echo not that)." >&2; \
+		echo "Name a newer one: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
