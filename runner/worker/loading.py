@@ -8,7 +8,7 @@ from pathlib import Path
 from persistence.errors import InvalidInput
 from recovery.masking import mask
 from runner.app import App
-from runner.clash import refuse_clash
+from runner.clash import SIBLINGS, describe_clash, refuse_clash
 
 
 def load_app(spec: str) -> App:
@@ -29,8 +29,9 @@ def load_app(spec: str) -> App:
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
+        _refuse_hidden_folder(error, folders)
         raise InvalidInput(f"The app {target} failed to import: {_describe(error)}") from None
-    if target.endswith(".py") and Path(module.__file__ or "") != path:
+    if target.endswith(".py") and Path(getattr(module, "__file__", None) or "").resolve() != path.resolve():
         raise InvalidInput(f"{target} has the name of the module {module_name!r}, which is in use. Rename the file.")
 
     apps = {found: value for found, value in vars(module).items() if isinstance(value, App)}
@@ -42,6 +43,14 @@ def load_app(spec: str) -> App:
     if not app._agents:
         raise InvalidInput(f"The app in {target} has no agents. Decorate a function with @app.agent.")
     return app
+
+
+def _refuse_hidden_folder(error: BaseException, folders: list[str]) -> None:
+    """A folder with no __init__.py may hold only data, so it is a clash only once the app imports from it."""
+    name = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
+    for folder in folders if name in SIBLINGS else ():
+        if (path := Path(folder, name)).is_dir() and not (path / "__init__.py").exists():
+            raise InvalidInput(describe_clash(name, path)) from None
 
 
 def _describe(error: BaseException) -> str:
