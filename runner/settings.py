@@ -1,5 +1,6 @@
 """Settings, from arguments, `RUNNER_` variables or a `.env` file, in that order."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +20,11 @@ def _namespace(name: str) -> str:
     return name
 
 
+def _with_home(path: Path) -> Path:
+    # No shell has read a .env file. Path.expanduser would raise for an unknown user.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 class Settings(BaseSettings):
     """Durations are seconds, or text such as "90s", "5m" or "7d"."""
 
@@ -33,7 +39,7 @@ class Settings(BaseSettings):
 
     redis_url: str | None = Field(default=None, repr=False)
     namespace: Annotated[str, AfterValidator(_namespace)] = "runner"
-    data_dir: Path = Path(".runner")
+    data_dir: Annotated[Path, AfterValidator(_with_home)] = Path(".runner")
     lease: Seconds = Field(default=10, ge=0.1)
     retention: Seconds = 7 * 86_400
     store_wait: Seconds = 60

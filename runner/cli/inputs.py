@@ -12,14 +12,16 @@ from runner.enqueueing import encode_input
 
 def from_arguments(words: list[str]) -> Any:
     """One JSON object, or any number of name=text and name:=json."""
-    if len(words) == 1 and ("=" not in words[0] or words[0].lstrip().startswith(("{", "[", '"'))):
+    if len(words) == 1 and words[0].lstrip().startswith(("{", "[", '"')):
         return payload.parse(words[0], "The input")
     fields: dict[str, Any] = {}
     for word in words:
         left, equals, value = word.partition("=")
         name = left.removesuffix(":")
         if not (name and equals):
-            raise InvalidInput(f"{word!r:.60} is not name=text or name:=json. Quote a JSON object as one argument.")
+            raise InvalidInput(
+                f"{word!r:.60} is not name=text or name:=json. Other input must be a JSON object, in quotes."
+            )
         if name in fields:
             raise InvalidInput(f"The input has {name} twice.")
         fields[name] = value if name == left else payload.parse(value, f"The value of {name}")
@@ -38,7 +40,10 @@ def from_file(name: str) -> list[Any]:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidInput(f"{source}, line {line} is not UTF-8. Save the file as UTF-8.") from None
 
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # Files that were joined keep their byte order marks.
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+    if text.lstrip().partition("\n")[0].rstrip() == "{":
+        raise InvalidInput(f"{source} spreads an object over lines. Write one object a line, or put them in an array.")
     try:
         return _array(text, source) if _is_array(text) else _lines(text, source)
     except InvalidInput as error:
