@@ -1,0 +1,75 @@
+"""Runner as a user installs it. Only its dependencies are borrowed from the environment that runs the tests."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parent.parent
+PIP_OPTIONS = ["--quiet", "--no-deps", *(["--no-build-isolation"] if find_spec("hatchling") else [])]
+
+APP = """
+import persistence, recovery, runner
+
+app = runner.App()
+
+@app.agent
+def where():
+    raise LookupError(" ".join(package.__file__ for package in (persistence, recovery, runner)))
+"""
+
+
+def call(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def wheel(source):
+    call(sys.executable, "-m", "pip", "wheel", *PIP_OPTIONS, "--wheel-dir", "dist", source)
+    return next(Path("dist").glob("*.whl"))
+
+
+def git_url(source):
+    call("git", "init", cwd=source)
+    call("git", "add", ".", cwd=source)
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
+    call("git", *identity, "commit", "--message", "Copy", cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.fixture
+def source(tmp_path):
+    copy = tmp_path / "source"
+    shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "tests", "build", "dist"))
+    shutil.copy(CHECKOUT / ".gitignore", copy)
+    return copy
+
+
+@pytest.fixture
+def environment(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    folder = tmp_path / "env"
+    venv.create(folder, symlinks=True)
+    # Python reads no .pth file in a folder added this way, so the editable Runner there stays out of sight.
+    (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return folder
+
+
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_an_installed_runner_works_a_run_off_on_the_embedded_store(package, source, environment, tmp_path):
+    call(environment / "bin/python", "-m", "pip", "install", *PIP_OPTIONS, "--ignore-installed", package(source))
+    runner = environment / "bin/runner"
+    (tmp_path / "app.py").write_text(APP)
+
+    run_id = call(runner, "enqueue", "where").strip()
+    call(runner, "worker", "app.py", "--burst")
+    letter = json.loads(call(runner, "dlq", "list", "--json"))
+    assert letter["id"] == run_id
+    assert letter["failure"]["message"].count(str(environment)) == 3
