@@ -1,0 +1,102 @@
+"""Brings a run to a given state, and shows what the store then holds."""
+
+import json
+
+from persistence.entries import Change, Delivery, Entry, Fence, Lease, Setback, new_token
+from persistence.records import Failure
+from persistence.scripts import Verdict
+
+QUEUE = "default"
+LEASE = 1500
+RETENTION = 9500
+FAILURE = Failure("connection", "reset", "ConnectionError", [])
+
+
+def entry(step_key="pay", **fields):
+    return Entry(step_key, step_key, "once", "completed", {}, "digest", (), 1, **fields)
+
+
+def result(step_key="look", event=None):
+    return Change("result", step_key, entry(step_key), event)
+
+
+def setback(reason=None, **fields):
+    return Setback(FAILURE, "traceback", {"outcome": "dead" if reason else "requeued"}, reason, **fields)
+
+
+def enqueue(store, input="{}", **options):
+    run_id = new_token()
+    assert store.enqueue("agent", QUEUE, [(run_id, input)], **options) == (Verdict.OK, None)
+    return run_id
+
+
+def enqueue_many(store, count, **options):
+    ids = [new_token() for _ in range(count)]
+    store.enqueue("agent", QUEUE, [(run_id, "{}") for run_id in ids], **options)
+    return ids
+
+
+def claim(store, run_id):
+    lease = Lease(run_id, new_token())
+    assert store.claim(lease, LEASE, "w", Delivery(QUEUE, fetch(store) or ""))
+    return lease
+
+
+def start(store, **options):
+    return claim(store, enqueue(store, **options))
+
+
+def raise_fence(store, lease, step_key="pay", **fields):
+    fence = Fence(entry(step_key, **fields))
+    assert store.raise_fence(lease, fence) is Verdict.OK
+    return fence
+
+
+def fetch(store):
+    """Take the next message off the queue, as a worker would. Left unclaimed, it is a lost message."""
+    return store.connection.client.lpop(f"{store.keys.broker}:{QUEUE}")
+
+
+def on_queue(store):
+    """The ids of the runs that the queue's messages would wake, in order."""
+    client, queue = store.connection.client, f"{store.keys.broker}:{QUEUE}"
+    bodies = client.hgetall(f"{queue}.msgs")
+    messages = [json.loads(bodies[message]) for message in client.lrange(queue, 0, -1) if message in bodies]
+    return [message["args"][0].partition(".")[0] for message in messages]
+
+
+def advance(store, seconds):
+    store.scripts.clock_shift += seconds
+
+
+def sweep(store, marks=None):
+    return store.housekeeping.sweep(RETENTION, marks or {QUEUE: 0}, reap=True)
+
+
+def kinds(store, run_id):
+    return [event.kind for event in store.queries.history(run_id)]
+
+
+def dump(store):
+    """Every key of the namespace, less its prefix, with its content."""
+    client, prefix = store.connection.client, store.keys.format.removesuffix("format")
+    keys = client.keys(f"{prefix}*")
+    types, reads = client.pipeline(), client.pipeline()
+    for key in keys:
+        types.type(key)
+    readers = {
+        "string": reads.get,
+        "hash": reads.hgetall,
+        "set": reads.smembers,
+        "list": lambda key: reads.lrange(key, 0, -1),
+        "zset": lambda key: reads.zrange(key, 0, -1, withscores=True),
+        "stream": reads.xlen,
+    }
+    for key, kind in zip(keys, types.execute(), strict=True):
+        readers[kind](key)
+    return {key.removeprefix(prefix): value for key, value in zip(keys, reads.execute(), strict=True)}
+
+
+def traces(store, run_id):
+    """The keys that name the run, or hold its id."""
+    return {key for key, value in dump(store).items() if run_id in f"{key} {value}"}

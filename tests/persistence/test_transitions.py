@@ -1,0 +1,200 @@
+from types import SimpleNamespace
+
+import pytest
+
+from persistence.entries import Change, Fence, Lease, new_token
+from persistence.scripts import Verdict
+from tests.persistence.stages import (
+    LEASE,
+    QUEUE,
+    advance,
+    claim,
+    dump,
+    enqueue,
+    entry,
+    kinds,
+    on_queue,
+    raise_fence,
+    result,
+    setback,
+    start,
+)
+
+TRANSITIONS = {
+    "claim": lambda store, it: Verdict.OK if store.claim(it.next_lease, LEASE, "w") else Verdict.REFUSED,
+    "record": lambda store, it: store.record(it.lease, [result("new", {"kind": "step_changed"})]),
+    "raise_fence": lambda store, it: store.raise_fence(it.lease, it.next_fence, [result("new")]),
+    "lower_fence": lambda store, it: store.lower_fence(it.lease, it.fence, it.fence.entry),
+    "reconcile": lambda store, it: store.reconcile(it.lease, it.fence, it.fence.entry),
+    "doubt_again": lambda store, it: store.doubt_again(it.lease, Fence(entry("look"), "token")),
+    "complete": lambda store, it: store.complete(it.lease, "receipt", "1", [result("new")]),
+    "release": lambda store, it: store.release(it.lease, "receipt", 0, [result("new")]),
+    "fail": lambda store, it: store.fail(it.lease, "receipt", setback(), [result("new")]),
+    "cancel": lambda store, it: store.cancel(it.lease.run_id, "receipt", {})[0],
+    "redrive": lambda store, it: store.redrive(it.lease.run_id, "receipt", {})[0],
+    "resolve": lambda store, it: store.resolve(it.lease.run_id, "receipt", it.fence, None, True, {})[0],
+}
+OWNERS = {"record", "raise_fence", "doubt_again", "release", "fail", "cancel"}
+LEGAL = {
+    "missing": set(),
+    "queued": {"claim", "cancel"},
+    "delayed": {"cancel"},
+    "running": OWNERS | {"complete"},
+    "running in doubt": OWNERS | {"lower_fence", "reconcile"},
+    "taken over": {"cancel"},
+    "taken over in doubt": {"cancel", "lower_fence"},
+    "completed": set(),
+    "cancelled": set(),
+    "cancelled in doubt": {"lower_fence", "resolve"},
+    "dead": {"redrive"},
+    "dead in doubt": {"redrive", "lower_fence", "resolve"},
+}
+EVENTS = {
+    "claim": ["run_started"],
+    "record": ["step_changed"],
+    "reconcile": ["step_reconciled"],
+    "complete": ["run_completed"],
+    "release": ["run_released"],
+    "fail": ["failure_isolated"],
+    "cancel": ["run_cancelled"],
+    "redrive": ["run_redriven"],
+    "resolve": ["step_resolved"],
+}
+LEGAL_MOVES = [(name, state) for state, names in LEGAL.items() for name in sorted(names)]
+
+
+def stage(store, state):
+    """A run in `state`, with the lease and fence of its first attempt."""
+    lease = Lease("missing", "token") if state == "missing" else start(store)
+    store.record(lease, [result("look")])
+    fence = raise_fence(store, lease) if state.endswith("in doubt") else Fence(entry())
+    match state.removesuffix(" in doubt"):
+        case "queued":
+            store.fail(lease, "earlier", setback())
+        case "delayed":
+            store.fail(lease, "earlier", setback(delay=1000))
+        case "taken over":
+            store.fail(lease, "earlier", setback())
+            claim(store, lease.run_id)
+        case "completed":
+            store.complete(lease, "earlier", "0")
+        case "cancelled":
+            store.cancel(lease.run_id, "earlier", {})
+        case "dead":
+            store.fail(lease, "earlier", setback("not_retryable"))
+    next_lease = Lease(lease.run_id, new_token())
+    return SimpleNamespace(lease=lease, fence=fence, next_lease=next_lease, next_fence=Fence(entry("mail")))
+
+
+@pytest.mark.parametrize("state", LEGAL)
+def test_a_transition_from_the_wrong_state_changes_nothing(store, state):
+    it = stage(store, state)
+    before = dump(store)
+    for name in sorted(TRANSITIONS.keys() - LEGAL[state]):
+        verdict = TRANSITIONS[name](store, it)
+        assert dump(store) == before, name
+        # An owner's report of a fence that is gone is the repeat of one that was taken.
+        assert (verdict is Verdict.OK) == ((name, state) == ("lower_fence", "running")), name
+
+
+@pytest.mark.parametrize(("name", "state"), LEGAL_MOVES)
+def test_a_transition_sent_twice_acts_once_and_stores_its_event_once(store, name, state):
+    it = stage(store, state)
+    before, history, heard = dump(store), kinds(store, it.lease.run_id), []
+    store.scripts.on_event = heard.append
+
+    first = TRANSITIONS[name](store, it)
+    once = dump(store)
+    second = TRANSITIONS[name](store, it)
+
+    late = name == "lower_fence" and not state.startswith("running")
+    events = ["step_reported_late"] if late else EVENTS.get(name, [])
+    assert first is (Verdict.NOT_OWNER if late else Verdict.OK)
+    assert second is first or name == "reconcile"
+    assert before != once == dump(store)
+    assert kinds(store, it.lease.run_id) == history + events
+    assert heard == store.queries.history(it.lease.run_id, skip=len(history))
+    assert [event for _, event in store.queries.events()] == store.queries.history(it.lease.run_id)
+
+
+def test_an_enqueue_sent_twice_does_not_restart_its_run(store):
+    lease = start(store)
+    before = dump(store)
+    assert store.enqueue("agent", QUEUE, [(lease.run_id, "{}")]) == (Verdict.OK, None)
+    assert dump(store) == before
+
+
+def test_a_refused_operator_hears_the_status_that_stood_in_the_way(store):
+    assert store.redrive(enqueue(store), "receipt", {}) == (Verdict.REFUSED, "queued")
+    assert store.redrive("missing", "receipt", {}) == (Verdict.MISSING, "")
+
+
+def test_a_run_that_was_handed_back_keeps_its_attempt_and_a_failed_one_does_not(store):
+    lease = start(store)
+    store.release(lease, "released")
+    lease = claim(store, lease.run_id)
+    assert store.queries.run(lease.run_id).attempt == 1
+    store.fail(lease, "failed", setback())
+    claim(store, lease.run_id)
+    assert store.queries.run(lease.run_id).attempt == 2
+
+
+def test_redrive_keeps_the_journal_and_grants_fresh_budgets(store):
+    lease = start(store)
+    store.fail(lease, "crashed", setback(crash=True), [result("look")])
+    store.fail(claim(store, lease.run_id), "died", setback("not_retryable"))
+    store.redrive(lease.run_id, "redriven", {})
+    standing = store.standing(claim(store, lease.run_id))
+    run = store.queries.run(lease.run_id)
+    assert (standing.failures, standing.crashes) == (0, 0)
+    assert (run.attempt, run.reason, run.finished_at, [step.name for step in run.steps]) == (3, None, None, ["look"])
+
+
+@pytest.mark.parametrize(("kind", "crashes"), [("result", 0), ("fallback", 0), ("note", 1)])
+def test_only_progress_forgives_a_crash(store, kind, crashes):
+    lease = start(store)
+    store.fail(lease, "crashed", setback(crash=True))
+    lease = claim(store, lease.run_id)
+    store.record(lease, [Change(kind, "look", entry("look"))])
+    assert store.standing(lease).crashes == crashes
+
+
+def test_a_fallback_sent_twice_counts_once(store):
+    lease = start(store)
+    for _ in range(2):
+        store.record(lease, [Change("fallback", "look", entry("look"))])
+    assert store.queries.run(lease.run_id).degraded == 1
+
+
+def test_only_resolving_the_last_doubt_requeues_a_dead_run(store):
+    lease = start(store)
+    pay, mail = raise_fence(store, lease, "pay"), raise_fence(store, lease, "mail")
+    store.fail(lease, "died", setback("write_in_doubt"))
+    store.resolve(lease.run_id, "first", pay, pay.entry, True, {})
+    assert on_queue(store) == []
+    store.resolve(lease.run_id, "second", mail, None, True, {})
+    assert on_queue(store) == [lease.run_id]
+
+
+def test_a_late_report_cannot_lower_the_fence_of_a_later_try(store):
+    lease = start(store)
+    first = raise_fence(store, lease)
+    store.lower_fence(lease, first, None)
+    second = raise_fence(store, lease)
+    store.lower_fence(lease, first, None)
+    assert store.queries.fences(lease.run_id) == {"pay": second}
+
+
+def test_a_finished_write_gets_no_second_fence(store):
+    lease = start(store)
+    fence = raise_fence(store, lease)
+    store.lower_fence(lease, fence, fence.entry)
+    assert store.raise_fence(lease, Fence(entry())) is Verdict.REFUSED
+
+
+def test_renewing_keeps_a_lapsed_lease_and_names_the_lost_ones(store):
+    kept, lost = start(store), start(store)
+    store.cancel(lost.run_id, "cancelled", {})
+    advance(store, LEASE + 1)
+    assert store.renew("w", "{}", LEASE, [kept, lost]) == [lost]
+    assert store.fail(kept, "reaped", setback(if_lapsed=True)) is Verdict.NOT_OWNER
