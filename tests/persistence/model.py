@@ -1,0 +1,158 @@
+"""What the store should do, with no Redis. Each transition changes the model and returns the expected verdict."""
+
+from dataclasses import dataclass, field
+
+from persistence.scripts import Verdict
+from tests.persistence.stages import LEASE, RETENTION
+
+OK, NOT_OWNER, REFUSED, MISSING = Verdict.OK, Verdict.NOT_OWNER, Verdict.REFUSED, Verdict.MISSING
+
+EXPIRED = "expired"
+UNSETTLED = {"queued", "running"}
+
+
+@dataclass
+class ModelRun:
+    id: str
+    due_at: float | None
+    status: str = "queued"
+    now: float = 0
+    attempt: int = 0
+    resuming: bool = False
+    token: str | None = None
+    lapses_at: float = 0
+    settled_at: float = 0
+    receipt: str | None = None
+    fences: dict = field(default_factory=dict)  # step key -> the fence's token
+    orphaned: bool = False  # the fences are those of an earlier lease
+    journal: set = field(default_factory=set)
+
+    @property
+    def lapsed(self):
+        return self.status == "running" and self.lapses_at < self.now
+
+    def indexes(self):
+        """The indexes that must list the run. No other may."""
+        if self.status == EXPIRED:
+            return set()
+        by_status = {
+            "queued": {"sent:default" if self.due_at is None else "due"}
+            | ({"begun:default"} if self.attempt else set()),
+            "running": {"leases", "begun:default"},
+            "completed": set(),
+            "cancelled": {"dead_letters"} if self.fences else set(),
+            "dead": {"dead_letters"},
+        }
+        return {"runs", f"status:{self.status}"} | by_status[self.status]
+
+    def owned_by(self, token):
+        return self.status == "running" and self.token == token
+
+    # A worker's transitions
+
+    def claim(self, token):
+        if self.owned_by(token):
+            return OK
+        if self.status != "queued" or (self.due_at or 0) > self.now:
+            return REFUSED
+        self.attempt += not self.resuming
+        self.status, self.token, self.due_at, self.resuming = "running", token, None, False
+        return self.renew(token)
+
+    def renew(self, token):
+        if not self.owned_by(token):
+            return NOT_OWNER
+        self.lapses_at = self.now + LEASE
+        return OK
+
+    def record(self, token, step_key):
+        if not self.owned_by(token):
+            return NOT_OWNER
+        self.journal.add(step_key)
+        return OK
+
+    def raise_fence(self, token, step_key, fence):
+        if not self.owned_by(token):
+            return NOT_OWNER
+        if step_key in self.journal or self.fences.get(step_key, fence) != fence or (self.fences and self.orphaned):
+            return REFUSED
+        self.fences[step_key], self.orphaned = fence, False
+        return OK
+
+    def lower_fence(self, token, step_key, fence, applied):
+        self._end_doubt(step_key, fence, applied)
+        return OK if self.owned_by(token) else NOT_OWNER
+
+    def reconcile(self, token, step_key, fence, applied):
+        if not self.owned_by(token):
+            return NOT_OWNER
+        return OK if self._end_doubt(step_key, fence, applied) else REFUSED
+
+    def complete(self, token, receipt):
+        if verdict := self._bars_owner(token, receipt):
+            return verdict
+        return REFUSED if self.fences else self._move("completed", receipt)
+
+    def release(self, token, receipt, delay):
+        if verdict := self._bars_owner(token, receipt):
+            return verdict
+        self.resuming = True
+        return self._move("queued", receipt, delay)
+
+    def fail(self, token, receipt, dead, delay, if_lapsed):
+        if verdict := self._bars_owner(token, receipt):
+            return verdict
+        if if_lapsed and not self.lapsed:
+            return NOT_OWNER
+        return self._move("dead", receipt) if dead else self._move("queued", receipt, delay)
+
+    # An operator's
+
+    def cancel(self, receipt):
+        return self._bars_operator(receipt, self.status in UNSETTLED) or self._move("cancelled", receipt)
+
+    def redrive(self, receipt, delay):
+        return self._bars_operator(receipt, self.status == "dead") or self._move("queued", receipt, delay)
+
+    def resolve(self, receipt, step_key, fence, applied, requeue):
+        if verdict := self._bars_operator(receipt, self.status != "running" and self.fences.get(step_key) == fence):
+            return verdict
+        self.receipt = receipt
+        self._end_doubt(step_key, fence, applied)
+        if requeue and not self.fences and self.status in {"dead", "queued"}:
+            self._move("queued", receipt)
+        return OK
+
+    # Time's
+
+    def sweep(self):
+        if self.due_at is not None and self.due_at < self.now:
+            self.due_at = None
+        if self.status in {"completed", "cancelled"} and not self.fences and self.settled_at + RETENTION < self.now:
+            self.status, self.journal, self.receipt = EXPIRED, set(), None
+
+    def _bars_owner(self, token, receipt):
+        if receipt == self.receipt:
+            return OK
+        return None if self.owned_by(token) else NOT_OWNER
+
+    def _bars_operator(self, receipt, allowed):
+        if self.status == EXPIRED:
+            return MISSING
+        if receipt == self.receipt:
+            return OK
+        return None if allowed else REFUSED
+
+    def _move(self, status, receipt, delay=0):
+        self.status, self.receipt, self.settled_at, self.orphaned = status, receipt, self.now, True
+        self.due_at = self.now + delay if delay else None
+        return OK
+
+    def _end_doubt(self, step_key, fence, applied):
+        if self.fences.get(step_key) != fence:
+            return False
+        del self.fences[step_key]
+        if applied:
+            self.journal.add(step_key)
+        self.settled_at = self.now  # a cancelled run's retention starts when its doubt ends
+        return True

@@ -1,0 +1,362 @@
+"""Drives the store with fresh, repeated and stale requests, and holds it to the model and the first three promises.
+
+A new status needs its transitions and indexes in `model.py`, and here a rule for each and a line in `teardown`.
+"""
+
+import copy
+from collections import Counter
+
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+
+from persistence.entries import Delivery, Fence, Lease, new_token
+from persistence.store import Store
+from tests.persistence import stages
+from tests.persistence.model import EXPIRED, NOT_OWNER, OK, REFUSED, UNSETTLED, ModelRun
+from tests.persistence.stages import LEASE, QUEUE, entry, result, setback
+
+# The clock moves by whole thousands and every span ends on a half, so the time that the test takes decides nothing.
+leaps = st.sampled_from([2000, 1000, 10_000])
+delays = st.sampled_from([0, 0, 1500])
+ages = st.sampled_from([0, 0, 0, 0, 1, 2, 3])  # how far back to reach for a lease or a fence
+step_keys = st.sampled_from(["pay", "pay", "mail"])
+flags = st.booleans()
+
+DEEP_STATES = {
+    "raise_fence refused when running",
+    "raise_fence refused after a result",
+    "raise_fence not_owner when running",
+    "raise_fence granted again",
+    "lower_fence reported late",
+    "complete refused when running",
+    "complete ok when running",
+    "reconcile ok when running",
+    "resolve ok when dead",
+    "redrive ok when dead",
+    "cancelled in doubt",
+    "reaped",
+    "resent",
+    EXPIRED,
+}
+
+
+def when(*statuses):
+    return precondition(lambda self: self.run.status in statuses)
+
+
+def back(items, age):
+    return items[-1 - age % len(items)]
+
+
+class StoreMachine(RuleBasedStateMachine):
+    """Rules act on the newest run. Replays and time reach all of them."""
+
+    def __init__(self, connection, reached):
+        super().__init__()
+        self.store = Store(connection, new_token())
+        self.reached = reached
+        self.runs, self.requests = [], []
+        self.marks = {QUEUE: 0}
+        self.granted = {}  # (run, step key) -> the fence under which it went out; None once that did not apply
+        self.held = {}
+        self.run = ModelRun("none yet", None)
+        self.leases, self.fences = [], []
+
+    def send(self, name, call, *arguments):
+        """Make a request of the store and of the model, and keep it to be sent again."""
+        self.requests.append((self.run, name, call, arguments))
+        return self.deliver(*self.requests[-1])
+
+    def deliver(self, run, name, call, arguments):
+        was, held = copy.deepcopy(run), self.held
+        verdict = call()
+        self.check_once(was, name, verdict, arguments)
+        assert verdict is getattr(run, name)(*arguments)
+        self.check_no_run_is_lost()
+
+        if run == was and not (name == "renew" and verdict is OK):
+            assert self.held == held, "a request that should do nothing changed the store"
+        elif verdict is NOT_OWNER:
+            self.reached[f"{name} reported late"] += 1
+            self.check_only_the_doubt_ended(run, held)
+        if was.status not in UNSETTLED and not (was.status == "dead" and name in {"redrive", "resolve"}):
+            assert self.record_of(run).get("status", EXPIRED) == was.status, "a settled run moved"
+        self.reached[f"{name} {verdict.value} when {was.status}"] += 1
+        return verdict
+
+    # The promises
+
+    def record_of(self, run):
+        return self.held.get(f"run:{run.id}", {})
+
+    def check_no_run_is_lost(self):
+        # Renewing announces the worker, whatever it owns.
+        self.held = {key: value for key, value in stages.dump(self.store).items() if not key.startswith("worker")}
+        for run in self.runs:
+            own = {key for key in self.held if key.endswith(run.id)}
+            listing = {key for key, value in self.held.items() if run.id in str(value) and "dramatiq" not in key}
+            assert listing - own == run.indexes()
+            if run.status == EXPIRED:
+                assert not own
+                self.reached[EXPIRED] += 1
+                continue
+            assert (self.record_of(run)["status"], int(self.record_of(run)["attempt"])) == (run.status, run.attempt)
+            fences = self.held.get(f"fences:{run.id}", {})
+            assert {key: Fence.decode(text).token for key, text in fences.items()} == run.fences
+            assert set(self.held.get(f"journal:{run.id}", {})) == run.journal
+            self.reached["cancelled in doubt"] += run.status == "cancelled" and bool(fences)
+
+    def check_once(self, run, name, verdict, arguments):
+        """Goes by what the store answered and callers said, not by the model."""
+        if name == "raise_fence":
+            _, step_key, fence = arguments
+            self.reached["raise_fence refused after a result"] += verdict is REFUSED and step_key in run.journal
+            if verdict is OK:
+                earlier = self.granted.get((run.id, step_key), fence)
+                assert earlier in (None, fence), "a once step was let out twice"
+                self.reached["raise_fence granted again"] += earlier is None
+                self.granted[run.id, step_key] = fence
+        elif name == "lower_fence" or (name in {"reconcile", "resolve"} and verdict is OK):
+            step_key, fence, applied = arguments[1:4]
+            if not applied and self.granted.get((run.id, step_key)) == fence:
+                self.granted[run.id, step_key] = None
+
+    def check_only_the_doubt_ended(self, run, held):
+        changed = {key for key in held | self.held if held.get(key) != self.held.get(key)}
+        allowed = {"events", *(f"{part}:{run.id}" for part in ("run", "fences", "journal", "history"))}
+        assert changed <= allowed | ({"dead_letters", "status:cancelled"} if run.status == "cancelled" else set())
+        fields = {name for name, _ in held[f"run:{run.id}"].items() ^ self.record_of(run).items()}
+        assert fields <= {"crashes", "reason"}
+
+    def teardown(self):
+        """Time and the sweep alone bring every unsettled run back to a worker."""
+        try:
+            if self.runs:
+                self.reap_after(2000)
+                while stages.fetch(self.store):
+                    pass
+                self.sweep()  # notes that the queue is empty
+                self.sweep()
+                assert set(stages.on_queue(self.store)) == {run.id for run in self.runs if run.status in UNSETTLED}
+                self.reap_after(10_000)  # and the settled ones past their retention
+        finally:
+            for key in self.store.connection.client.keys(self.store.keys.format.replace("format", "*")):
+                self.store.connection.client.delete(key)
+
+    # Callers and workers
+
+    @initialize()
+    def begin(self):
+        self.enqueue(0, False)
+
+    @when("completed", "cancelled", EXPIRED)
+    @rule(delay=delays, idle=flags)
+    def enqueue(self, delay, idle):
+        now = self.store.scripts.clock_shift
+        self.run = ModelRun(stages.enqueue(self.store, delay=delay), now + delay if delay else None, now=now)
+        self.runs.append(self.run)
+        self.leases, self.fences = [Lease(self.run.id, "never granted")], []
+        self.check_no_run_is_lost()
+        if not idle:
+            self.work("pay")
+
+    @when("queued")
+    @rule(step_key=step_keys)
+    def work(self, step_key):
+        """Claim, and go straight to a write."""
+        if self.run.due_at:
+            self.reap_after(2000)
+        self.claim()
+        self.raise_fence(0, step_key)
+
+    @rule()
+    def claim(self):
+        lease = Lease(self.run.id, new_token())
+        delivery = Delivery(QUEUE, stages.fetch(self.store) or "")
+        self.store.connection.client.hdel(f"{self.store.keys.broker}:{QUEUE}.msgs", delivery.message_id)
+        self.check_no_run_is_lost()
+        if (
+            self.send("claim", lambda: OK if self.store.claim(lease, LEASE, "w", delivery) else REFUSED, lease.token)
+            is OK
+        ):
+            self.leases.append(lease)
+
+    @rule(age=ages)
+    def renew(self, age):
+        lease = back(self.leases, age)
+        self.send("renew", lambda: NOT_OWNER if self.store.renew("w", "{}", LEASE, [lease]) else OK, lease.token)
+
+    @rule(age=ages)
+    def record(self, age):
+        lease, step_key = back(self.leases, age), f"read {len(self.requests)}"
+        change = result(step_key, {"kind": "step_changed"})
+        self.send("record", lambda: self.store.record(lease, [change]), lease.token, step_key)
+
+    @rule(age=ages, step_key=step_keys)
+    def raise_fence(self, age, step_key):
+        lease, fence = back(self.leases, age), Fence(entry(step_key))
+        if (
+            self.send("raise_fence", lambda: self.store.raise_fence(lease, fence), lease.token, step_key, fence.token)
+            is OK
+        ):
+            self.fences.append((lease, fence))
+
+    @precondition(lambda self: self.fences)
+    @rule(age=ages, applied=flags, again=flags)
+    def lower_fence(self, age, applied, again):
+        lease, fence = back(self.fences, age)
+        found, facts = finding(fence, applied)
+        self.send("lower_fence", lambda: self.store.lower_fence(lease, fence, found), lease.token, *facts)
+        if again:
+            self.raise_fence(0, fence.entry.step_key)
+
+    @precondition(lambda self: self.fences)
+    @rule(age=ages, fence_age=ages, applied=flags)
+    def reconcile(self, age, fence_age, applied):
+        lease, (_, fence) = back(self.leases, age), back(self.fences, fence_age)
+        found, facts = finding(fence, applied)
+        self.send("reconcile", lambda: self.store.reconcile(lease, fence, found), lease.token, *facts)
+
+    @rule(age=ages)
+    def complete(self, age):
+        lease, receipt = back(self.leases, age), new_token()
+        self.send("complete", lambda: self.store.complete(lease, receipt, "1"), lease.token, receipt)
+
+    @rule(age=ages, delay=delays)
+    def release(self, age, delay):
+        lease, receipt = back(self.leases, age), new_token()
+        self.send("release", lambda: self.store.release(lease, receipt, delay), lease.token, receipt, delay)
+
+    @rule(age=ages, dead=flags, delay=delays, if_lapsed=st.sampled_from([False, False, True]))
+    def fail(self, age, dead, delay, if_lapsed):
+        lease, receipt = back(self.leases, age), new_token()
+        outcome = setback("not_retryable" if dead else None, delay=delay, if_lapsed=if_lapsed)
+        self.send(
+            "fail", lambda: self.store.fail(lease, receipt, outcome), lease.token, receipt, dead, delay, if_lapsed
+        )
+
+    @when("running")
+    @rule()
+    def finish(self):
+        """Report every write in flight, and complete."""
+        for age, (_, fence) in enumerate(self.fences[::-1]):
+            if fence.token in self.run.fences.values():
+                self.lower_fence(age, True, False)
+        self.complete(0)
+
+    @when("running")
+    @rule()
+    def die(self):
+        self.fail(0, True, 0, False)
+
+    # Operators
+
+    @precondition(lambda self: len(self.requests) % 3 == 0)  # or few runs would live long
+    @rule()
+    def cancel(self):
+        run_id, receipt = self.run.id, new_token()
+        self.send("cancel", lambda: self.store.cancel(run_id, receipt, {})[0], receipt)
+
+    @rule(delay=delays)
+    def redrive(self, delay):
+        run_id, receipt = self.run.id, new_token()
+        self.send("redrive", lambda: self.store.redrive(run_id, receipt, {}, delay)[0], receipt, delay)
+
+    @precondition(lambda self: self.fences)
+    @rule(age=ages, applied=flags, requeue=flags)
+    def resolve(self, age, applied, requeue):
+        run_id, receipt, (_, fence) = self.run.id, new_token(), back(self.fences, age)
+        found, facts = finding(fence, applied)
+
+        def call():
+            return self.store.resolve(run_id, receipt, fence, found, requeue, {})[0]
+
+        self.send("resolve", call, receipt, *facts, requeue)
+
+    @precondition(lambda self: self.run.status == "running" and self.run.fences)
+    @rule(applied=flags, redrive_first=flags)
+    def die_in_doubt_and_be_resolved(self, applied, redrive_first):
+        self.die()
+        if redrive_first:
+            self.redrive(0)
+            self.work("mail")
+            self.die()
+        self.resolve(0, applied, True)
+        self.work("pay")
+
+    # The network and time
+
+    @rule()
+    def repeat_at_once(self):
+        self.deliver(*self.requests[-1])
+
+    @rule(age=st.integers(1, 40))
+    def replay_much_later(self, age):
+        self.deliver(*back(self.requests, age))
+
+    @when("queued")
+    @rule()
+    def lose_a_message(self):
+        stages.fetch(self.store)
+        self.check_no_run_is_lost()
+
+    @rule(seconds=leaps)
+    def advance(self, seconds):
+        stages.advance(self.store, seconds)
+        for run in self.runs:
+            run.now += seconds
+
+    @when("completed", "cancelled")
+    @rule()
+    def outlast_retention(self):
+        self.reap_after(10_000)
+
+    @rule()
+    def sweep(self):
+        before = stages.on_queue(self.store), self.run.due_at
+        swept = stages.sweep(self.store, self.marks)
+        self.marks = swept.marks
+        for run in self.runs:
+            run.sweep()
+        assert [lease for lease, _ in swept.lapsed] == [Lease(run.id, run.token) for run in self.runs if run.lapsed]
+        self.check_no_run_is_lost()
+        self.reached["resent"] += before == ([], None) and bool(stages.on_queue(self.store))
+
+    @rule(seconds=leaps)
+    def reap_after(self, seconds):
+        self.advance(seconds)
+        self.sweep()
+        if self.run.lapsed:
+            self.leases.append(Lease(self.run.id, self.run.token))  # a replayed claim may have revived an old one
+            self.fail(0, False, 0, True)
+            self.reached["reaped"] += 1
+
+
+def finding(fence, applied):
+    """What the store is told of a write, and the same for the model."""
+    return fence.entry if applied else None, (fence.entry.step_key, fence.token, applied)
+
+
+def explore(store, examples):
+    """Run the machine, and count the states that it reached."""
+    reached = Counter()
+    options = settings(
+        max_examples=examples,
+        stateful_step_count=40,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],  # shrinking against a server outlasts the test's time limit
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(lambda: StoreMachine(store.connection, reached), settings=options)
+    return +reached
+
+
+def test_no_order_of_requests_breaks_a_promise_on_redis(real_store):
+    assert DEEP_STATES - set(explore(real_store, 100)) == set()
+
+
+def test_no_order_of_requests_breaks_a_promise_on_fakeredis(fake_store):
+    assert explore(fake_store, 15)
