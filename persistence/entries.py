@@ -6,7 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from persistence.errors import CorruptRecord
-from persistence.records import Failure, Step, to_datetime
+from persistence.records import Failure, Request, Step, to_datetime
+
+STEP_EFFECTS = ("read", "idempotent", "once")
+FOR_PEOPLE = ("approval", "question")
 
 Trail = tuple[tuple[str, str], ...]
 """The way from the agent down to a place: for each level, the call that opened it and the place's own id."""
@@ -14,6 +17,11 @@ Trail = tuple[tuple[str, str], ...]
 
 def new_token() -> str:
     return secrets.token_hex(10)
+
+
+def asked_field(request_id: str) -> str:
+    """The journal field that keeps a request as it was first made. Its answer is under the id itself."""
+    return f"{request_id}.asked"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +55,9 @@ class Entry:
     finished_at: int | None = None
     replaces: str | None = None  # the read that this one ran in place of, because an argument had changed
     reconcile_after: float | None = None  # set if the step has a probe
-    resolved_by: str | None = None  # set if an operator gave the value
+    resolved_by: str | None = None  # set if a person gave the value
+    receipt: str | None = None  # of a person's answer
+    deadline: int | None = None  # when a sleep ends or an approval expires
     value: str = "null"
 
     def encode(self) -> str:
@@ -71,6 +81,21 @@ class Entry:
         finished_at = to_datetime(self.finished_at) if self.finished_at else None
         return Step(self.name, self.step_key, self.effect, state or self.state, self.arguments, started_at, finished_at)
 
+    def as_request(self, run_id: str, agent: str) -> Request:
+        asks = self.effect == "question"
+        return Request(
+            id=self.step_key,
+            kind=self.effect,
+            step=self.name if self.effect == "approval" else None,
+            arguments={} if asks else self.arguments,
+            question=self.arguments["question"] if asks else None,
+            schema=json.loads(self.value),
+            run=run_id,
+            agent=agent,
+            requested_at=to_datetime(self.started_at),
+            until=to_datetime(self.deadline) if self.deadline else None,
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Fence:
@@ -93,9 +118,9 @@ class Fence:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """A journal field to set or drop, and the event that reports it. A `result` or `fallback` counts as progress."""
+    """A journal field to set or drop, and the event that reports it. Setting any but a `note` counts as progress."""
 
-    kind: Literal["result", "fallback", "note", "drop"]
+    kind: Literal["result", "fallback", "answer", "note", "drop"]
     field: str
     entry: Entry | None = None
     event: dict[str, Any] | None = None

@@ -13,6 +13,7 @@ class Keys:
         self.run = tag + "run:"  # hash: the record
         self.journal = tag + "journal:"  # hash: field -> entry
         self.fences = tag + "fences:"  # hash: step key -> the fence's token, a space, an entry
+        self.requests = tag + "requests:"  # hash: id -> an entry for each open approval, question or sleep
         self.history = tag + "history:"  # list: the run's events
         self.corrupt = tag + "corrupt:"  # whatever stood where a record should have
         self.enqueue_key = tag + "key:"  # + a digest of agent and key; hash: run, digest of its input
@@ -20,6 +21,7 @@ class Keys:
         self.runs = tag + "runs"  # sorted set: every run, by time of creation
         self.status = tag + "status:"  # + status; sorted set: its runs, by time of entering it
         self.dead_letters = tag + "dead_letters"  # sorted set: dead runs and cancelled ones in doubt, by time of death
+        self.inbox = tag + "inbox"  # sorted set: runs that have asked a person something, by since when
         self.due = tag + "due"  # sorted set: runs that have no message yet, by when they get one
         self.leases = tag + "leases"  # sorted set: running runs, by when their lease lapses
         self.events = tag + "events"  # stream: the latest events of all runs

@@ -83,6 +83,10 @@ class RunPersister:
         receipt = new_token()
         return self._verdict("hand the run back", lease, lambda: self.store.release(lease, receipt, delay, changes))
 
+    def suspend(self, lease: Lease, waits: Sequence[Entry], changes: Sequence[Change]) -> Verdict:
+        receipt = new_token()
+        return self._verdict("suspend the run", lease, lambda: self.store.suspend(lease, receipt, waits, changes))
+
     def fail(self, lease: Lease, setback: Setback, changes: Sequence[Change]) -> Verdict:
         receipt = new_token()
         return self._verdict("store the failure", lease, lambda: self.store.fail(lease, receipt, setback, changes))

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from persistence.connection import Connection
-from persistence.entries import Entry, Fence
+from persistence.entries import FOR_PEOPLE, STEP_EFFECTS, Entry, Fence
 from persistence.errors import CorruptRecord, RunNotFound
 from persistence.keys import Keys
 from persistence.records import (
@@ -16,6 +16,7 @@ from persistence.records import (
     Failure,
     Overview,
     QueueInfo,
+    Request,
     Run,
     RunSummary,
     Status,
@@ -62,6 +63,7 @@ class Queries:
             result=_payload(record.get("result")),
             traceback=record.get("traceback") or None,
             steps=self._steps(run_id, fences, "started" if in_flight else "in_doubt"),
+            waiting=self._requests(RunSummary(**_summary(run_id, record))),
         )
 
     def journal(self, run_id: str) -> tuple[dict[str, Entry], dict[str, Fence]]:
@@ -74,6 +76,18 @@ class Queries:
     def fences(self, run_id: str) -> dict[str, Fence]:
         with self._connection.reach() as client:
             return {key: Fence.decode(text) for key, text in client.hgetall(self._keys.fences + run_id).items()}
+
+    def entry(self, run_id: str, field: str) -> Entry | None:
+        return self._entry_in(self._keys.journal + run_id, field)
+
+    def open_request(self, run_id: str, request_id: str) -> Entry | None:
+        return self._entry_in(self._keys.requests + run_id, request_id)
+
+    def inbox(self, agent: str | None = None) -> list[Request]:
+        """The open approvals and questions, oldest first."""
+        runs = (run for run in self._walk(self._keys.inbox) if agent in (None, run.agent))
+        requests = (request for run in runs for request in self._requests(run) if request.kind in FOR_PEOPLE)
+        return sorted(requests, key=lambda request: request.requested_at)
 
     def runs(self, status: Status | None = None) -> Iterator[RunSummary]:
         """Newest first: by creation, or by the time of entering `status`."""
@@ -127,6 +141,20 @@ class Queries:
                 pipeline.zcard(self._keys.sent + queue).scard(self._keys.begun + queue)
             return int(sum(pipeline.execute()))
 
+    def _entry_in(self, key: str, field: str) -> Entry | None:
+        with self._connection.reach() as client:
+            text = client.hget(key, field)
+        return Entry.decode(text) if text else None
+
+    def _requests(self, run: RunSummary) -> list[Request]:
+        if run.finished_at:
+            return []
+        with self._connection.reach() as client:
+            texts = dict(client.hscan_iter(self._keys.requests + run.id, count=PAGE_SIZE)).values()
+        # A person can answer while the run is busy elsewhere, but its timers are then of no interest.
+        waits = (wait for wait in map(Entry.decode, texts) if run.status == "waiting" or wait.effect in FOR_PEOPLE)
+        return [wait.as_request(run.id, run.agent) for wait in sorted(waits, key=lambda wait: wait.started_at)]
+
     def _scan_journal(self, run_id: str) -> dict[str, str]:
         with self._connection.reach() as client:
             return dict(client.hscan_iter(self._keys.journal + run_id, count=PAGE_SIZE))
@@ -140,7 +168,8 @@ class Queries:
                 )
             except CorruptRecord:
                 step = Step("?", field, "?", "unreadable", {}, to_datetime(0), None)
-            steps.append(step)
+            if step.effect in STEP_EFFECTS or step.state == "unreadable":
+                steps.append(step)
         return sorted(steps, key=lambda step: step.started_at)
 
     def _walk(self, index: str, down_to: str = "-inf") -> Iterator[RunSummary]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, Self, get_args
 
@@ -87,6 +87,22 @@ class Step(Record):
 
 
 @dataclass(frozen=True)
+class Request(Record):
+    """Something that a run waits for: an `approval` of a step, the answer to a `question`, or the end of a `sleep`."""
+
+    id: str
+    kind: str
+    step: str | None
+    arguments: dict[str, Any]
+    question: str | None
+    schema: dict[str, Any] | None
+    run: str
+    agent: str
+    requested_at: datetime
+    until: datetime | None
+
+
+@dataclass(frozen=True)
 class RunSummary(Record):
     """A run as lists show it: without its input, result and steps."""
 
@@ -113,7 +129,7 @@ class Run(RunSummary):
     result: Any
     traceback: str | None
     steps: list[Step]
-    waiting: list[Any] = field(default_factory=list)
+    waiting: list[Request]
 
     @property
     def in_doubt(self) -> list[Step]:

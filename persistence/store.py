@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from persistence.connection import Connection
-from persistence.entries import Change, Claim, Delivery, Entry, Fence, Lease, Setback, Standing
+from persistence.entries import FOR_PEOPLE, Change, Claim, Delivery, Entry, Fence, Lease, Setback, Standing
 from persistence.errors import StoreRefused
 from persistence.housekeeping import Housekeeping
 from persistence.keys import FORMAT_VERSION, Keys
@@ -97,6 +97,14 @@ class Store:
     def release(self, lease: Lease, receipt: str, delay: float = 0, changes: Sequence[Change] = ()) -> Verdict:
         return self._as_owner("release_if_owner", lease, receipt, to_microseconds(delay), *_flatten(changes))
 
+    def suspend(self, lease: Lease, receipt: str, waits: Sequence[Entry], changes: Sequence[Change] = ()) -> Verdict:
+        """Make the run wait for any of `waits`, which replace those that it had open."""
+        summary = detail({"for": sorted({wait.effect for wait in waits})})
+        rows: list[Argument] = [len(waits)]
+        for wait in waits:
+            rows += wait.step_key, int(wait.effect in FOR_PEOPLE), wait.deadline or 0, wait.encode()
+        return self._as_owner("suspend_if_owner", lease, receipt, summary, *_flatten(changes), *rows)
+
     def standing(self, lease: Lease) -> Standing | None:
         """None unless `lease` is the run's current one."""
         verdict, values = self.scripts.call("standing", lease.run_id, lease.token)
@@ -142,11 +150,17 @@ class Store:
             "resolve_if_in_doubt", run_id, receipt, *_lowering(fence, result), int(requeue), finding
         )
 
+    def answer(self, run_id: str, answer: Entry, audit: dict[str, Any]) -> tuple[Verdict, str]:
+        event = f"request_{answer.state}", detail({"request": answer.step_key, "step": answer.name, **audit})
+        return self._as_operator(
+            "answer_if_open", run_id, answer.step_key, answer.deadline or 0, answer.encode(), *event
+        )
+
     def _as_owner(self, script: str, lease: Lease, *arguments: Argument) -> Verdict:
         return self.scripts.call(script, lease.run_id, lease.token, *arguments)[0]
 
-    def _as_operator(self, script: str, run_id: str, receipt: str, *arguments: Argument) -> tuple[Verdict, str]:
-        verdict, status = self.scripts.call(script, run_id, receipt, *arguments)
+    def _as_operator(self, script: str, run_id: str, *arguments: Argument) -> tuple[Verdict, str]:
+        verdict, status = self.scripts.call(script, run_id, *arguments)
         return verdict, status[0] if status else ""
 
 

@@ -13,6 +13,23 @@ class PolicyDenied(Exception):
     category = "policy_denied"
 
 
+class ApprovalDenied(PolicyDenied):
+    """Raised in the agent by a step that a person refused. The step was not made."""
+
+    def __init__(self, message: str, by: str | None = None, note: str | None = None) -> None:
+        super().__init__(message)
+        self.by = by
+        self.note = note
+
+
+class ApprovalExpired(ApprovalDenied):
+    """Nobody decided within the step's `approval_timeout`."""
+
+
+class SuspendFailed(Exception):
+    category = "suspend_failed"
+
+
 class ReplayDiverged(Exception):
     """The agent asked for a new write before it had repeated the ones that it already made."""
 

@@ -18,7 +18,8 @@ Observer = Callable[[Event], object]
 O = TypeVar("O", bound=Observer)  # noqa: E741
 
 OBSERVABLE = (
-    *("run_started", "run_completed", "run_released", "failure_isolated"),
+    *("run_started", "run_completed", "run_released", "run_waiting", "failure_isolated"),
+    *("request_opened", "request_expired", "answer_rejected"),
     *("step_changed", "step_reconciled", "step_reported_late", "message_set_aside", "record_set_aside"),
 )
 

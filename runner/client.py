@@ -15,11 +15,13 @@ from persistence.entries import new_token
 from persistence.errors import InvalidInput, RunNotFound
 from persistence.persister import RunPersister
 from persistence.queries import Queries
-from persistence.records import STATUSES, Event, Overview, Run, RunSummary, Status
+from persistence.records import STATUSES, Event, Overview, Request, Run, RunSummary, Status
+from persistence.store import Store
 from recovery.dead_letters import DeadLetters, Filter, expect_ok
 from runner.connect import OpenStore, open_store
 from runner.durations import Duration, to_seconds
 from runner.enqueueing import encode_input, enqueue_all, enqueue_keyed
+from runner.inbox import Inbox
 from runner.names import check_agent, check_queue
 from runner.settings import Settings
 
@@ -117,6 +119,22 @@ class Client:
         verdict, status = persister.insist("cancel the run", lambda: persister.store.cancel(run_id, receipt, audit))
         expect_ok(verdict, run_id, f"Run {run_id} is already {status}, so there is nothing to cancel.")
 
+    def inbox(self, *, agent: str | None = None) -> builtins.list[Request]:
+        """The approvals and questions that wait for a person, oldest first."""
+        return self._read(lambda queries: queries.inbox(agent))
+
+    def approve(self, run_id: str, request_id: str, *, by: str | None = None, note: str | None = None) -> None:
+        Inbox(self._persister()).decide(run_id, request_id, "approved", _audit(by, note))
+
+    def deny(self, run_id: str, request_id: str, *, by: str | None = None, note: str | None = None) -> None:
+        Inbox(self._persister()).decide(run_id, request_id, "denied", _audit(by, note))
+
+    def answer(
+        self, run_id: str, request_id: str, value: Any, *, by: str | None = None, note: str | None = None
+    ) -> None:
+        """Answer a question. The value is checked against the type that it asked for."""
+        Inbox(self._persister()).answer(run_id, request_id, value, _audit(by, note))
+
     def dead_letters(
         self,
         *,
@@ -176,6 +194,10 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _use(self, store: Store) -> None:
+        """For tests, which bring their own store."""
+        self._ready = RunPersister(store)
 
     def _whole_id(self, prefix: str) -> str:
         """For the command line, where a unique prefix stands for an id."""

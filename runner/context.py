@@ -1,11 +1,14 @@
 """What an agent can ask about its own run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from uuid import UUID, uuid4
 
-from runner.execution.place import current_place, current_step_key
-from runner.steps import step
+from persistence.entries import Change, Entry
+from persistence.records import to_datetime
+from runner.execution.attempt import Attempt
+from runner.execution.place import current_place, current_step_key, place_between_steps
 
 
 @dataclass(frozen=True)
@@ -17,20 +20,34 @@ class RunContext:
     attempt: int
     step_key: str | None
 
-    @step(effect="read", name="now")
     def now(self) -> datetime:
         """The time in UTC when the run first came here."""
-        return datetime.now(UTC)
+        return to_datetime(_journaled("now", _attempt().now))
 
-    @step(effect="read", name="uuid")
     def uuid(self) -> UUID:
         """A random UUID that every replay gets again."""
-        return uuid4()
+        return UUID(int=_journaled("uuid", lambda: uuid4().int))
 
 
 def current_run() -> RunContext:
     """The run that this code is part of. Raises RuntimeError outside one."""
+    claim = _attempt().claim
+    return RunContext(claim.lease.run_id, claim.agent, claim.attempt, current_step_key.get())
+
+
+def _attempt() -> Attempt:
     if (place := current_place.get()) is None:
         raise RuntimeError("current_run() works only inside an agent that a worker is running.")
-    claim = place.attempt.claim
-    return RunContext(claim.lease.run_id, claim.agent, claim.attempt, current_step_key.get())
+    return place.attempt
+
+
+def _journaled(name: str, make: Callable[[], int]) -> int:
+    """Stored with the next step's write, so that it costs no round trip and never blocks an event loop."""
+    if (place := place_between_steps()) is None:
+        return make()
+    journal, field = place.attempt.journal, place.identify("value", name)
+    if (entry := journal.get(field)) is None:
+        journal.check_room()
+        entry = Entry(name, field, "value", "completed", {}, "", place.trail, place.attempt.now(), value=str(make()))
+        journal.change(Change("note", field, entry))
+    return int(entry.value)

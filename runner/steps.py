@@ -9,7 +9,9 @@ from recovery.retry import Retry
 from runner.durations import Duration, to_seconds
 from runner.execution.call import Call
 from runner.execution.definition import Effect, StepDefinition
-from runner.execution.place import current_place, current_step_key
+from runner.execution.modes import on_event_loop
+from runner.execution.place import place_between_steps, require_place
+from runner.isolate import Isolate
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +25,9 @@ def step(
     ignore: str | Iterable[str] = (),
     reconcile: Callable[..., Any] | None = None,
     reconcile_after: Duration = 60,
+    isolate: Isolate | None = None,
+    approval: bool | Callable[..., object] = False,
+    approval_timeout: Duration | None = None,
 ) -> Callable[[F], F]:
     """Journal a function's calls, so that a finished one is never made again in the same run.
 
@@ -35,6 +40,9 @@ def step(
         reconcile: The probe for a `once` step in doubt. It takes the step's arguments, and returns the result or
             raises `NotApplied`.
         reconcile_after: How long to hold the probe back. It must be above the longest time that the call can take.
+        isolate: Turns the step's failure, after its retries, into a fallback.
+        approval: Whether a person must approve each call, or a predicate on the step's arguments that says so.
+        approval_timeout: How long they have, before the agent gets `ApprovalExpired`. For ever by default.
     """
 
     def decorate(fn: F) -> F:
@@ -47,11 +55,18 @@ def step(
             ignore=frozenset([ignore] if isinstance(ignore, str) else ignore),
             reconcile=reconcile,
             reconcile_after=to_seconds(reconcile_after, "reconcile_after"),
+            isolate=isolate,
+            approval=approval,
+            approval_timeout=None if approval_timeout is None else to_seconds(approval_timeout, "approval_timeout"),
         )
+
+        wraps_async = inspect.iscoroutinefunction(inspect.unwrap(fn))
 
         @functools.wraps(fn)
         def blocking(*args: Any, **kwargs: Any) -> Any:
             call = _call(definition, args, kwargs)
+            if call and wraps_async and on_event_loop():  # as under a decorator that passes the coroutine through
+                return call.run_async()
             return call.run() if call else fn(*args, **kwargs)
 
         @functools.wraps(fn)
@@ -59,21 +74,16 @@ def step(
             call = _call(definition, args, kwargs)
             return await (call.run_async() if call else fn(*args, **kwargs))
 
-        return cast(F, awaiting if inspect.iscoroutinefunction(fn) else blocking)
+        wrapper = awaiting if inspect.iscoroutinefunction(fn) else blocking
+        vars(wrapper)["step_name"] = definition.name
+        return cast(F, wrapper)
 
     return decorate
 
 
 def _call(step: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
     """None where the step is a plain call."""
-    place = current_place.get()
-    if place is not None and current_step_key.get() is None:
-        return Call(step, place, args, kwargs)
-    if step.effect == "read":
+    # A read that needs approval is refused like a write, or a plain call would be a way around the approval.
+    if step.effect == "read" and not step.approval and place_between_steps() is None:
         return None
-    if place is not None:
-        raise RuntimeError(f"Step {step.name} writes, so it cannot run inside another step. Call it from the agent.")
-    raise RuntimeError(
-        f"Step {step.name} writes, so it runs only inside a run. Enqueue an agent that calls it; "
-        "in a thread of your own, pass the context on with contextvars.copy_context().run."
-    )
+    return Call(step, require_place(f"Step {step.name}"), args, kwargs)

@@ -102,7 +102,13 @@ local function requeue(run, delay, ...)
   dispatch(run, delay)
 end
 
+local function close_request(run, id)
+  redis.call('HDEL', REQUESTS .. run.id, id)
+  if redis.call('EXISTS', REQUESTS .. run.id) == 0 then redis.call('ZREM', INBOX, run.id) end
+end
+
 local function settle(run, status, ...)
+  if redis.call('UNLINK', REQUESTS .. run.id) == 1 then redis.call('ZREM', INBOX, run.id) end
   move(run, status, 'finished_at', int(now), ...)
   redis.call('SREM', BEGUN .. run.queue, run.id)
 end
@@ -127,6 +133,7 @@ local function apply_changes(run)
       redis.call('HDEL', JOURNAL .. run.id, field)
     else
       local new = redis.call('HSET', JOURNAL .. run.id, field, entry) == 1
+      if kind == 'answer' then close_request(run, field) end
       if kind ~= 'note' then redis.call('HDEL', run.key, 'crashes') end
       if new and kind == 'fallback' then redis.call('HINCRBY', run.key, 'degraded', 1) end
       if new and event ~= '' then emit(run, event, detail) end
@@ -155,13 +162,13 @@ end
 
 local function unlist(id)
   for status in pairs(KNOWN) do redis.call('ZREM', STATUS .. status, id) end
-  for _, index in ipairs({RUNS, DEAD_LETTERS, DUE, LEASES}) do redis.call('ZREM', index, id) end
+  for _, index in ipairs({RUNS, DEAD_LETTERS, INBOX, DUE, LEASES}) do redis.call('ZREM', index, id) end
 end
 
 local function erase(id)
   local enqueue_key = redis.pcall('HGET', RUN .. id, 'key_digest')
   if type(enqueue_key) == 'string' then redis.call('UNLINK', ENQUEUE_KEY .. enqueue_key) end
-  redis.call('UNLINK', RUN .. id, JOURNAL .. id, FENCES .. id, HISTORY .. id)
+  redis.call('UNLINK', RUN .. id, JOURNAL .. id, FENCES .. id, REQUESTS .. id, HISTORY .. id)
   unlist(id)
 end
 

@@ -20,7 +20,7 @@ end
 
 each_run_up_to(now, DUE, function(run)
   unschedule(run)
-  send(run)
+  if run.status == 'waiting' then requeue(run, 0) else send(run) end
 end)
 
 each_up_to(now - retention, STATUS .. 'completed', erase)

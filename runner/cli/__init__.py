@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from persistence.errors import InvalidInput, RunnerError, StoreUnavailable
-from runner.cli import dlq, enqueue, runs, worker
+from runner.cli import dlq, enqueue, inbox, runs, worker
 from runner.cli.output import Exit, say
 
 cli = typer.Typer(
@@ -24,6 +24,10 @@ cli.command("list")(runs.list_runs)
 cli.command()(runs.events)
 cli.command()(runs.status)
 cli.command()(runs.cancel)
+cli.command()(inbox.inbox)
+cli.command()(inbox.approve)
+cli.command()(inbox.deny)
+cli.command(context_settings={"ignore_unknown_options": True})(inbox.answer)  # -5 is an answer, not an option
 cli.add_typer(dlq.commands, name="dlq")
 
 
@@ -34,7 +38,11 @@ def main() -> NoReturn:
 def run(arguments: list[str]) -> int:
     """Carry out a command line, and return its exit code."""
     try:
-        code: int | None = cli(arguments or ["--help"], prog_name="runner", standalone_mode=False)
+        code: int | None = cli(
+            [*arguments, "--help"] if arguments in ([], ["dlq"]) else arguments,
+            prog_name="runner",
+            standalone_mode=False,
+        )
         sys.stdout.flush()
     except RunnerError as error:
         say(f"Error: {error}")

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from persistence import payload
 from persistence.errors import Conflict, InvalidInput, RunNotFound
 from persistence.records import RunSummary
 from runner.cli import options, runs
@@ -17,7 +16,7 @@ from runner.durations import to_seconds
 
 commands = typer.Typer(help="Triage dead letters.", rich_markup_mode=None)
 
-Runs = Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Ids, or unique prefixes of them.")]
+Runs = Annotated[list[str] | None, Argument(metavar="RUN", help="Ids, or unique prefixes of them.")]
 Reason = Annotated[str | None, Option(metavar="R", help="Only this reason, such as retries_exhausted.")]
 Category = Annotated[str | None, Option(metavar="C", help="Only causes of this category, such as timeout.")]
 Type = Annotated[str | None, Option(metavar="T", help="Only causes of this type, such as KeyError.")]
@@ -44,9 +43,13 @@ def list_dead(
     shown = SHOWN_BY_DEFAULT if limit is None and not (everything or json or named) else None
     with Client() as client:
         letters = _choose(client, named, agent, reason, category, type, since, shown + 1 if shown else limit)
+        others = 0 if letters else client.status().dead_letters
+    if others and not json:
+        return tell(f"No dead letters match, of {others:,} in all.")
     _print(letters[:shown], json)
     if shown and len(letters) > shown:
         say(f"There are more than these {shown}. Add --all, or a filter.")
+    return None
 
 
 commands.command("show")(runs.show)
@@ -112,10 +115,7 @@ def resolve(
     """Say what became of a write in doubt. Resolving the last one requeues the run."""
     if (applied is not None) == not_applied:
         raise InvalidInput("Give either --applied JSON or --not-applied.")
-    try:
-        finding = {"not_applied": True} if applied is None else {"applied": payload.parse(applied, "--applied")}
-    except InvalidInput as error:
-        raise InvalidInput(f"{error}\nText needs its own quotes: --applied '\"rf_123\"'") from None
+    finding = {"not_applied": True} if applied is None else {"applied": options.json_value(applied, "--applied")}
     with Client() as client:
         client.resolve(run_id := client._whole_id(run), **finding, step=step, requeue=not no_requeue, by=by, note=note)
         after = client.get(run_id)

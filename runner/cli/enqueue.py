@@ -15,7 +15,7 @@ from runner.client import Client
 def enqueue(
     agent: Annotated[str, Argument(metavar="AGENT", help="The agent's name.")],
     words: Annotated[
-        list[str] | None, Argument(metavar="[INPUT]...", help="A JSON object, or name=text and name:=json.")
+        list[str] | None, Argument(metavar="INPUT", help="A JSON object, or name=text and name:=json.")
     ] = None,
     source: Annotated[
         str | None,

@@ -21,7 +21,7 @@ def ago(moment: datetime | None) -> str:
     if moment is None:
         return ""
     seconds = (datetime.now(UTC) - moment).total_seconds()
-    return "now" if abs(seconds) < 1 else f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
+    return "just now" if abs(seconds) < 1 else f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
 
 
 def clock(moment: datetime | str) -> str:
@@ -36,6 +36,25 @@ def cause(failure: Failure | Link | Event) -> str:
 
 def arguments(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={as_json(value)}" for name, value in values.items())
+
+
+def expected(schema: Mapping[str, Any], definitions: Mapping[str, Any] | None = None, depth: int = 0) -> str:
+    """A JSON schema as a sketch of the value, such as {"cents": integer}."""
+    definitions = definitions or schema.get("$defs", {})
+    schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
+
+    def inner(part: Mapping[str, Any]) -> str:
+        return expected(part, definitions, depth + 1) if depth < 3 else "..."
+
+    if "enum" in schema or "const" in schema:
+        return " | ".join(map(as_json, schema.get("enum") or [schema["const"]]))
+    if "anyOf" in schema:
+        return " | ".join(map(inner, schema["anyOf"]))
+    if "properties" in schema:
+        return f"{{{', '.join(f'{as_json(name)}: {inner(part)}' for name, part in schema['properties'].items())}}}"
+    if "items" in schema:
+        return f"[{inner(schema['items'])}, ...]"
+    return "true | false" if schema.get("type") == "boolean" else str(schema.get("format") or schema.get("type", "any"))
 
 
 def event_detail(event: Event) -> str:

@@ -11,7 +11,7 @@ from runner.client import Client
 
 
 def show(run: options.RunId, json: options.Json = False) -> None:
-    """Show a run: its steps, its result or the cause of its failure, and what to do next."""
+    """Show a run's steps and outcome, and what to do next."""
     with Client() as client:
         found = client.get(client._whole_id(run))
         if json:

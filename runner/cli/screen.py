@@ -33,7 +33,7 @@ def state(word: str) -> Text:
 def show(*parts: Cell, indent: int = 0, wrap: bool = True) -> None:
     """Print one line. With `wrap` off the terminal folds it, so that a command can be copied whole."""
     line = Text.assemble(*(part if isinstance(part, Text) else text(part) for part in parts))
-    if wrap and sys.stdout.isatty():
+    if wrap and line and sys.stdout.isatty():
         Console().print(Padding.indent(line, indent))
     else:
         Console().print(Text(" " * indent) + line, soft_wrap=True)

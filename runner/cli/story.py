@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from persistence.records import Event, Failure, Run, Step
+from persistence.records import Event, Failure, Request, Run, Step
 from runner.cli import phrases
 from runner.cli.output import as_json
 from runner.cli.screen import Cell, show, state, table, text
@@ -42,10 +42,38 @@ def print_story(run: Run, history: Sequence[Event]) -> None:
             )
             for event in _latest(history)
         )
-        table(("", "", "", ""), events, indent=2)
+        table(("", "", "", ""), events, indent=2, fold=True)
     if run.failure:
         _print_failure(run.failure, run.traceback, "Cause" if run.status == "dead" else "Last failure")
+    if run.waiting:
+        _heading("Waiting for")
+        for request in _latest(run.waiting):
+            _print_request(request)
     _print_next(run)
+
+
+def print_inbox(requests: Sequence[Request]) -> None:
+    if not requests:
+        show("Nothing waits for a person.")
+    for position, request in enumerate(requests):
+        if position:
+            show()
+        show(
+            text(request.run, "bold"), f"  {request.agent}  ", text(f"asked {phrases.ago(request.requested_at)}", "dim")
+        )
+        _print_request(request)
+
+
+def _print_request(request: Request) -> None:
+    ids, until = f"{request.run} {request.id}", f" {phrases.ago(request.until)}"
+    if request.kind == "approval":
+        # Never cut short: this is what the person approves.
+        call = f"{request.step}({phrases.arguments(request.arguments)})"
+        _command(f"{call}, expires{until}" if request.until else call, f"runner approve {ids}", f"runner deny {ids}")
+    elif request.kind == "question":
+        _command(f"{request.question} ({phrases.expected(request.schema or {})})", f"runner answer {ids} JSON")
+    else:
+        show(f"The end of a {request.kind},{until}", indent=2)
 
 
 def _facts(run: Run) -> list[tuple[str, Cell]]:
@@ -84,7 +112,10 @@ def _print_next(run: Run) -> None:
         show(f"{step.name}({phrases.arguments(step.arguments)})", indent=2)
         show(f"step_key {step.step_key}, started {phrases.clock(step.started_at)}", indent=2)
         resolve = f"runner dlq resolve {run.id}{f' --step {step.step_key[:12]}' if len(run.in_doubt) > 1 else ''}"
-        _command("Look in the outside system. If the write happened, give its result:", f"{resolve} --applied JSON")
+        _command(
+            "Look in the outside system. If the write happened, give its result (text as '\"rf_1\"'):",
+            f"{resolve} --applied JSON",
+        )
         _command("If it did not, let it be made again:", f"{resolve} --not-applied")
     if run.status == "dead" and not run.in_doubt:
         _heading("Next")
@@ -94,9 +125,10 @@ def _print_next(run: Run) -> None:
             _command("Or, if the new write is wanted beside the old:", f"{redrive} --accept-divergence")
 
 
-def _command(advice: str, command: str) -> None:
+def _command(advice: str, *commands: str) -> None:
     show(advice, indent=2)
-    show(text(command, "cyan"), indent=4, wrap=False)
+    for command in commands:
+        show(text(command, "cyan"), indent=4, wrap=False)
 
 
 def _heading(title: str, style: str = "bold") -> None:

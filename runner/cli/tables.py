@@ -1,5 +1,6 @@
 """Lists, as people read them."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich.text import Text
@@ -48,10 +49,11 @@ def print_dead_letters(letters: Sequence[RunSummary]) -> None:
 
 
 def print_events(events: Iterable[Event]) -> None:
+    terminal = sys.stdout.isatty()
     for event in events:
-        where = f"  {event.run}  {event.agent} #{event.attempt}  " if event.run else "  "
+        where = f"  {event.run[:8] if terminal else event.run}  {event.agent} #{event.attempt}  " if event.run else "  "
         detail = phrases.event_detail(event)
-        show(text(phrases.clock(event.at), "dim"), where, state(event.kind), f"  {detail}".rstrip(), wrap=False)
+        show(text(phrases.clock(event.at)[5 * terminal :], "dim"), where, state(event.kind), f"  {detail}".rstrip())
 
 
 def print_overview(overview: Overview) -> None:

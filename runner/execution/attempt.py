@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from persistence.entries import Change, Claim
+from persistence.entries import Change, Claim, Entry
 from persistence.errors import StoreUnavailable
 from persistence.persister import RunPersister
 from persistence.scripts import Verdict
@@ -33,9 +33,11 @@ class Attempt:
         self.draining = False
         self.closed = False  # the agent has returned or raised
         self.fenced: set[str] = set()  # the step keys of this attempt's own fences
+        self.waits: dict[str, Entry] = {}  # those of the agent's own place
         self.probing: set[str] = set()
         self.busy_keys: dict[str, object] = {}
         self.tasks: set[asyncio.Task[Any]] = set()
+        self.step_tasks: set[asyncio.Task[Any]] = set()
         self._started = time.monotonic()
         self._in_flight = 0
         self._settling = False
@@ -71,9 +73,7 @@ class Attempt:
         if self.closed:
             raise Stop("the agent has ended")
 
-    def check_may_start(self) -> None:
-        """Called before anything that is not a replay."""
-        self.check()
+    def check_not_draining(self) -> None:
         if self.draining:
             raise self.halt(HandBack("the worker is shutting down"))
 
@@ -87,12 +87,26 @@ class Attempt:
     def save(self, send: Callable[[list[Change]], Verdict], what: str) -> None:
         self.require(self.journal.save(send), what)
 
-    def step_began(self) -> None:
+    def record(self, change: Change) -> None:
+        """Journal something that can be had again. If the store does not answer, it goes with the next write."""
+        self.journal.change(change)
+        verdict = self.journal.save(lambda changes: self.persister.record_read(self.lease, changes))
+        if verdict is not Verdict.UNAVAILABLE:
+            self.require(verdict, "a result")
+
+    # `runner.testing` overrides these two.
+
+    def function_for(self, started: Entry, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return fn
+
+    def backoff(self, seconds: float) -> float:
+        return seconds
+
+    def work_began(self) -> None:
         with self._changed:
             self._in_flight += 1
-            self.errors.step_begins()
 
-    def step_ended(self) -> None:
+    def work_ended(self) -> None:
         with self._changed:
             self._in_flight -= 1
             if self.closed:
@@ -100,8 +114,12 @@ class Attempt:
 
     def close(self) -> None:
         """Start no more steps, and wait for those that the agent left in flight."""
+        self.closed = True
+        for task in list(self.tasks):
+            # An agent that ran a loop of its own may have stopped it under them.
+            if not (task.done() or (loop := task.get_loop()).is_running() or loop.is_closed()):
+                loop.run_until_complete(asyncio.wait([task]))
         with self._changed:
-            self.closed = True
             self._changed.wait_for(lambda: not self._in_flight)
 
     def cancel_tasks(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from persistence import payload
@@ -14,10 +15,15 @@ from runner.execution import effects
 from runner.execution.codec import digest, preview, snapshot
 from runner.execution.definition import StepDefinition
 from runner.execution.divergence import explain_change, refuse_if_in_doubt
-from runner.execution.modes import AWAITING, BLOCKING, Mode, drive
+from runner.execution.in_flight import run_blocking, run_shielded
+from runner.execution.isolation import Site
+from runner.execution.modes import AWAITING, BLOCKING, Mode
 from runner.execution.place import Place, current_step_key
 from runner.execution.retrying import with_retries
 from runner.execution.signals import Failing, InDoubt
+from runner.execution.waits import Approval
+
+CANCELLED_WRITE_GRACE_SECONDS = 5.0  # a write that finishes within it leaves no doubt
 
 
 class Call:
@@ -34,6 +40,8 @@ class Call:
         self._bound = bound = step.bind(args, kwargs)
 
         arguments = step.arguments(bound)
+        if step.effect != "read" or step.approval:  # they are stored whole
+            payload.encode(arguments, f"The input of step {step.name}")
         arguments_digest = digest(arguments)
         if step.key is None:
             self.step_key = self.slot = place.identify(step.name, arguments_digest)
@@ -42,9 +50,16 @@ class Call:
             self.step_key = digest(attempt.lease.run_id, "key", step.name, key)
             self.slot = place.identify(self.step_key)
 
+        # Also for a step that needs none today, so that an answer from before a deploy is still found.
+        asks = step.approval or attempt.claim.has_journal
+        self._approval = Approval(place, step.name, arguments, step.approval_timeout) if asks else None
+        self._approved = False
+        self._began_before_waits = not place.waiting
+        if not (place.halted or attempt.closed):
+            attempt.errors.step_begins()
+
         if step.effect == "read":
             arguments = {name: preview(value) for name, value in arguments.items()}
-        payload.encode(arguments, f"The input of step {step.name}")
         self.started = Entry(
             *(step.name, self.step_key, step.effect, "started", arguments, arguments_digest, place.trail),
             started_at=attempt.now(),
@@ -52,39 +67,24 @@ class Call:
         )
 
     def run(self) -> Any:
-        self.attempt.step_began()
-        try:
-            return drive(self._perform())
-        finally:
-            self.attempt.step_ended()
+        return run_blocking(self.place, self._perform())
 
     async def run_async(self) -> Any:
-        # In a task of its own, which can outlive a caller that is cancelled because a sibling raised a stop signal.
         self.mode = AWAITING
-        self.attempt.step_began()
-        task = asyncio.ensure_future(self._perform())
-        self.attempt.tasks.add(task)
-        task.add_done_callback(self._task_ended)
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError as cancelled:
-            if self.attempt.stop is None:
-                self._interrupt(task, cancelled)
-            raise
-
-    def _task_ended(self, task: asyncio.Task[Any]) -> None:
-        self.attempt.tasks.discard(task)
-        self.attempt.step_ended()
-        if not task.cancelled():
-            task.exception()  # it has stuck to the attempt if it matters; asyncio need not warn of it
+        return await run_shielded(self.place, self._perform(), self._interrupt)
 
     def _interrupt(self, task: asyncio.Task[Any], cancelled: asyncio.CancelledError) -> None:
         self.interrupted = True
-        if self.step.effect == "once":
-            # At once, before the agent can catch its own timeout and pay another way.
-            self.attempt.halt(InDoubt(cancelled))
-        if self._invoking or self.step.effect != "once":
+        if self.step.effect != "once":
+            self.attempt.errors.note_cancelled(self.slot, self.started, cancelled, self.attempt.now())
             task.cancel()
+            return
+        # At once, before the agent can catch its own timeout and pay another way.
+        self.attempt.halt(InDoubt(cancelled, self.place.lineage))
+        task.get_loop().call_later(CANCELLED_WRITE_GRACE_SECONDS, lambda: self._invoking and task.cancel())
+
+    async def make(self) -> Any:
+        return await self.invoke(self.attempt.function_for(self.started, self.step.fn))
 
     async def invoke(self, fn: Callable[..., Any]) -> Any:
         """Call the step's function, or its probe, with the step's arguments."""
@@ -103,8 +103,11 @@ class Call:
 
     async def _perform(self) -> Any:
         attempt = self.attempt
-        attempt.check()
-        attempt.errors.replay(self.slot)
+        self.place.check()
+        self._approved = self._approval is not None and self._approval.granted()
+        await attempt.errors.replay(self.slot, self.mode)
+        if fallback := self._site().journaled():
+            return fallback[0]
         # Concurrent calls with one key take turns, so that the later ones find the first one's result.
         await self.mode.until(lambda: attempt.busy_keys.setdefault(self.step_key, self) is self, math.inf)
         try:
@@ -124,11 +127,23 @@ class Call:
                 await self._reject(entry, misfit)
 
         journal.check_room()
+        if self._approval and not self._approved and self._needs_approval():
+            self._approval.open()
+            await self._approval.suspend(self.mode)
         try:
-            return await with_retries(self._try, self.step.retry, attempt, self.mode)
+            tries = partial(with_retries, self._try, self.step.retry, self.place, self.mode)
+            return await self._site().isolate(self.step.isolate, self.mode, tries)
         except Exception as error:
             attempt.errors.note(self.slot, self.started, error, attempt.now())
             raise
+
+    def _needs_approval(self) -> bool:
+        approval = self.step.approval
+        return bool(approval(*self._bound.args, **self._bound.kwargs) if callable(approval) else approval)
+
+    def _site(self) -> Site:
+        place, bound = self.place, self._bound
+        return Site(place, self.slot, self.started, place.lineage, self.step.fn, bound.args, bound.kwargs)
 
     def _replay(self, entry: Entry) -> Any:
         if self.step.effect != "read" and entry.digest != self.started.digest:
@@ -153,5 +168,5 @@ class Call:
 
     async def _try(self) -> Any:
         await refuse_if_in_doubt(self.place, self.mode)
-        self.attempt.check_may_start()
+        self.place.check_may_start(despite_waits=self._began_before_waits or self._approved)
         return await effects.BY_NAME[self.step.effect](self)

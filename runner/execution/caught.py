@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from persistence.entries import Change, Entry
 from runner.execution.journal import Journal
+from runner.execution.modes import Mode
 from runner.execution.rebuild import flatten, rebuild
+
+CANCEL_AGAIN_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,17 +29,29 @@ class CaughtErrors:
     def step_begins(self) -> None:
         self._steps += 1
 
-    def replay(self, slot: str) -> None:
+    async def replay(self, slot: str, mode: Mode) -> None:
         """Raise what the call in this slot raised before, if anything."""
-        if entry := self._journal.get(field := f"{slot}.error"):
-            error = rebuild(json.loads(entry.value))
-            self._raised[field] = _Raised(field, error, self._steps)
-            raise error
+        if (entry := self._journal.get(field := f"{slot}.error")) is None:
+            return
+        if entry.state == "cancelled":
+            # As by the agent's own timeout. That cannot be raised from here, so it is given the time to come again.
+            await mode.pause(((entry.finished_at or 0) - entry.started_at) / 1e6 + CANCEL_AGAIN_SECONDS)
+            self._journal.change(Change("drop", field))
+            return
+        error = rebuild(json.loads(entry.value))
+        self._raised[field] = _Raised(field, error, self._steps)
+        raise error
 
     def note(self, slot: str, started: Entry, error: BaseException, at: int) -> None:
+        self._keep(slot, error, started.finished(json.dumps(flatten(error)), at, "failed"))
+
+    def note_cancelled(self, slot: str, started: Entry, cancelled: BaseException, at: int) -> None:
+        self._keep(slot, cancelled, started.finished("null", at, "cancelled"))
+
+    def _keep(self, slot: str, error: BaseException, entry: Entry) -> None:
         field = f"{slot}.error"
         self._raised[field] = _Raised(field, error, self._steps)
-        self._journal.change(Change("note", field, started.finished(json.dumps(flatten(error)), at, "failed")))
+        self._journal.change(Change("note", field, entry))
 
     def take_back(self, failure: BaseException, *, whole_attempt: bool) -> None:
         """Let the calls behind `failure` run again on the next try."""

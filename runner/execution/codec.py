@@ -50,6 +50,10 @@ class Codec:
         except ValidationError as error:
             raise InvalidInput(f"{self._what} does not fit its type: {explain(error, skip=1)}.") from None
 
+    def schema(self) -> dict[str, Any]:
+        of_list = self._adapter.json_schema()
+        return {**of_list["items"], **({"$defs": of_list["$defs"]} if "$defs" in of_list else {})}
+
 
 def resolve(fn: Callable[..., Any], annotation: Any) -> Any:
     """One of `fn`'s annotations as a type. The others may name what only a type checker imports."""

@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 from persistence.errors import InvalidInput
 from recovery.retry import Retry
 from runner.execution.codec import Codec, snapshot
+from runner.execution.isolation import Policy
 
 Effect = Literal["read", "idempotent", "once"]
 
@@ -23,6 +24,9 @@ class StepDefinition:
     ignore: frozenset[str] = frozenset()
     reconcile: Callable[..., Any] | None = None
     reconcile_after: float = 60
+    isolate: Policy | None = None
+    approval: bool | Callable[..., object] = False
+    approval_timeout: float | None = None
 
     def __post_init__(self) -> None:
         if self.effect not in get_args(Effect):
@@ -35,6 +39,10 @@ class StepDefinition:
             raise TypeError(f"Step {self.name}: retry= takes a Retry, such as Retry(attempts=3).")
         if self.key is not None and not callable(self.key):
             raise TypeError(f"Step {self.name}: key= is a function of the step's arguments.")
+        if inspect.iscoroutinefunction(self.key) or inspect.iscoroutinefunction(self.approval):
+            raise TypeError(f"Step {self.name}: key= and approval= take plain functions, not async ones.")
+        if self.approval_timeout is not None and not self.approval:
+            raise ValueError(f"Step {self.name} has approval_timeout= but no approval=.")
         if unknown := self.ignore - self.signature.parameters.keys():
             raise ValueError(f"Step {self.name} has no parameter {', '.join(sorted(unknown))} to ignore.")
 

@@ -8,7 +8,7 @@ from persistence.entries import Entry
 from recovery.errors import ReplayDiverged
 from recovery.masking import mask
 from runner.execution.modes import Mode
-from runner.execution.place import Place
+from runner.execution.place import Place, Scope
 from runner.execution.signals import Failing, StillInDoubt
 
 SIBLING_WAIT_SECONDS = 2.0  # for concurrent calls to reach what they have to replay
@@ -20,7 +20,22 @@ async def refuse_if_diverged(place: Place, mode: Mode, new: Entry) -> None:
     await mode.until(lambda: attempt.stop or not place.unreplayed(), SIBLING_WAIT_SECONDS)
     attempt.check()
     if unreplayed := place.unreplayed():
-        raise attempt.halt(Failing(ReplayDiverged(_explain(new, unreplayed))))
+        raise attempt.halt(Failing(ReplayDiverged(_explain(new, unreplayed)), place.lineage))
+
+
+async def refuse_if_members_lost(scope: Scope, mode: Mode, name: str) -> None:
+    """Called once the members that the scope has now have been struck from what its parent owes."""
+    attempt, owed = scope.parent.attempt, scope.parent.owed
+
+    def lost() -> list[Entry]:
+        return [entry for place in attempt.journal.committed_places(scope.id) if (entry := owed.get(place))]
+
+    await mode.until(lambda: attempt.stop or not lost(), SIBLING_WAIT_SECONDS)
+    attempt.check()
+    for entry in lost():
+        call = f"{entry.name} with {mask(json.dumps(entry.arguments, ensure_ascii=False), 200)}"
+        what = "A branch is gone" if name == "branches" else f"The fan-out {name} has lost an item"
+        raise attempt.halt(Failing(ReplayDiverged(f"{what}, for which {call} already went ahead.")))
 
 
 async def refuse_if_in_doubt(place: Place, mode: Mode) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 async def read(call: "Call") -> Any:
     attempt = call.attempt
-    entry, value = call.finish(await call.invoke(call.step.fn))
+    entry, value = call.finish(await call.make())
 
     change = Change("result", call.step_key, entry)
     if call.step.key is None and (displaced := attempt.journal.take_displaced_read(entry)):
@@ -24,13 +24,7 @@ async def read(call: "Call") -> Any:
         changed = changed_arguments(displaced.arguments, entry.arguments)
         event = {"kind": "step_changed", "step": entry.name, "step_key": entry.step_key, "arguments": changed}
         change = Change("note", call.step_key, replace(entry, replaces=displaced.step_key), event)
-    attempt.journal.change(change)
-
-    verdict = await call.mode.store(
-        lambda: attempt.journal.save(lambda changes: attempt.persister.record_read(attempt.lease, changes))
-    )
-    if verdict is Verdict.NOT_OWNER:
-        raise attempt.halt(Abandoned("the lease was lost"))
+    await call.mode.store(lambda: attempt.record(change))
     return value
 
 
@@ -46,7 +40,7 @@ async def idempotent(call: "Call") -> Any:
     if attempt.journal.get(call.step_key) is None:
         await refuse_if_diverged(call.place, call.mode, call.started)
     await journal(Change("note", call.step_key, call.started), f"the fence of step {call.step.name}")
-    entry, value = call.finish(await call.invoke(call.step.fn))
+    entry, value = call.finish(await call.make())
     await journal(Change("result", call.step_key, entry), f"the result of step {call.step.name}")
     return value
 
@@ -55,12 +49,12 @@ async def once(call: "Call") -> Any:
     await refuse_if_diverged(call.place, call.mode, call.started)
     fence = await _raise_fence(call)
     try:
-        entry, value = call.finish(await call.invoke(call.step.fn))
+        entry, value = call.finish(await call.make())
     except NotApplied:
         await _lower_fence(call, fence, None)
         raise
     except BaseException as error:
-        raise call.attempt.halt(InDoubt(error)) from None
+        raise call.attempt.halt(InDoubt(error, call.place.lineage)) from None
     await _lower_fence(call, fence, entry)
     return value
 
@@ -106,7 +100,7 @@ async def reconcile(call: "Call", fence: Fence) -> None:
         except NotApplied:
             found = None
         except BaseException as error:
-            raise attempt.halt(InDoubt(error)) from None
+            raise attempt.halt(InDoubt(error, call.place.lineage)) from None
 
         verdict = await call.mode.store(lambda: attempt.persister.reconcile(attempt.lease, fence, found))
         if verdict is Verdict.REFUSED:

@@ -13,13 +13,15 @@ from persistence._diagnostics import Guard, Logger
 from persistence.entries import Claim, Delivery, Lease, new_token
 from persistence.persister import RunPersister
 from persistence.scripts import Verdict
-from recovery.errors import RunTimeout, UnknownAgent, WorkerLost
+from recovery.errors import RunTimeout, SuspendFailed, UnknownAgent, WorkerLost
 from recovery.queued_failure import DEFAULT_RETRY, FailedAttempt, QueuedFailureRecovery
 from runner.execution.agent import Agent
 from runner.execution.attempt import Attempt, log_context
+from runner.execution.carriers import lineage_of
 from runner.execution.modes import wait_on_loop
 from runner.execution.place import Place, current_place
-from runner.execution.signals import Abandoned, Failing, HandBack, InDoubt, StillInDoubt, Stop
+from runner.execution.signals import Abandoned, Failing, HandBack, InDoubt, StillInDoubt, Stop, Suspended
+from runner.execution.waits import announcements
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,7 @@ class Executor:
         return contextvars.copy_context().run(self._attempt, claim)
 
     def _attempt(self, claim: Claim) -> Outcome:
-        attempt = self.attempts[claim.lease] = Attempt(claim, self._persister)
+        attempt = self.attempts[claim.lease] = self._begin(claim)
         attempt.draining = self._draining
         log_context.set(attempt.log_context)
         try:
@@ -72,6 +74,9 @@ class Executor:
             return outcome
         finally:
             self.attempts.pop(claim.lease, None)
+
+    def _begin(self, claim: Claim) -> Attempt:
+        return Attempt(claim, self._persister)
 
     def _run(self, attempt: Attempt) -> Completed | BaseException:
         try:
@@ -96,10 +101,20 @@ class Executor:
                 self._report(attempt, self._persister.complete(lease, result, journal.unsaved()), "Run completed")
             case HandBack(delay=delay):
                 self._report(attempt, self._persister.release(lease, delay, journal.unsaved()), "Run handed back")
+            case Suspended():
+                self._suspend(attempt)
             case Failing():
                 self._recover(attempt, outcome)
             case _:
                 self._report(attempt, Verdict.NOT_OWNER)
+
+    def _suspend(self, attempt: Attempt) -> None:
+        changes = [*attempt.journal.unsaved(), *announcements(attempt.journal, attempt.waits)]
+        verdict = self._persister.suspend(attempt.lease, list(attempt.waits.values()), changes)
+        if verdict in (Verdict.OK, Verdict.NOT_OWNER):
+            self._report(attempt, verdict, "Run waiting")
+        else:
+            self._recover(attempt, Failing(SuspendFailed("The run was to wait, but that could not be stored.")))
 
     def _recover(self, attempt: Attempt, failing: Failing) -> None:
         attempt.errors.take_back(failing.error, whole_attempt=True)
@@ -109,6 +124,7 @@ class Executor:
             failing.error,
             retry=agent.retry if agent else DEFAULT_RETRY,
             changes=attempt.journal.unsaved(),
+            lineage=lineage_of(failing.error, failing.lineage),
             inherited=isinstance(failing, StillInDoubt),
             fenced=isinstance(failing, InDoubt | StillInDoubt),
         )
@@ -160,11 +176,11 @@ def _outcome(attempt: Attempt, ending: Completed | BaseException) -> Outcome:
         return InDoubt(ending)  # the write was cancelled because of this
     if stop is not None:
         return stop
-    if not isinstance(ending, Completed):
+    if not (attempt.waits or isinstance(ending, Completed)):
         return Failing(ending)
     for fence in attempt.journal.doubts.values():
         return StillInDoubt(fence.entry.name)
-    return ending
+    return ending if isinstance(ending, Completed) and not attempt.waits else Suspended()
 
 
 async def _cancellable(attempt: Attempt, work: Awaitable[Any]) -> Any:

@@ -11,6 +11,8 @@ from persistence.scripts import Verdict
 MAX_STEPS = 100_000
 ROOT = ""
 
+_COMMITTED = {("once", "completed"), ("approval", "approved"), ("approval", "denied"), ("question", "answered")}
+
 
 def place_of(entry: Entry) -> str:
     return entry.trail[-1][1] if entry.trail else ROOT
@@ -20,7 +22,8 @@ class Journal:
     """Shared by the attempt's threads and tasks.
 
     A commitment is something that happened in the world on the strength of the run's path so far: a finished `once`
-    write. A replay that leaves one out has taken another path.
+    write, or a person's answer. A place that has one is itself a commitment of the place around it. A replay
+    that leaves one out has taken another path.
     """
 
     def __init__(self, entries: dict[str, Entry], doubts: dict[str, Fence], divergence_accepted_at: int = 0) -> None:
@@ -28,11 +31,14 @@ class Journal:
         self._entries = entries
         self._accepted_at = divergence_accepted_at
         self._commitments = defaultdict[str, dict[str, Entry]](dict)
+        self._scopes = defaultdict[str, set[str]](set)  # each with those of its places that have commitments
         self._unreplayed_reads = defaultdict[tuple[str, str], dict[str, Entry]](dict)
         self._unsaved: dict[str, Change] = {}
         self._lock = threading.Lock()
         self._saving = threading.Lock()
 
+        for fence in doubts.values():
+            self._index(fence.entry.step_key, fence.entry)
         replaced = {entry.replaces for entry in entries.values()}
         for field, entry in sorted(entries.items(), key=lambda item: item[1].started_at):
             self._index(field, entry)
@@ -45,6 +51,13 @@ class Journal:
     def commitments(self, place: str) -> dict[str, Entry]:
         with self._lock:
             return dict(self._commitments.get(place, ()))
+
+    def knows(self, scope: str) -> bool:
+        return scope in self._scopes
+
+    def committed_places(self, scope: str) -> list[str]:
+        with self._lock:
+            return list(self._scopes.get(scope, ()))
 
     def replayed_read(self, entry: Entry) -> None:
         with self._lock:
@@ -90,11 +103,20 @@ class Journal:
 
     def _set(self, field: str, entry: Entry | None) -> None:
         if entry is None:
-            self._entries.pop(field, None)
+            if dropped := self._entries.pop(field, None):
+                self._commitments[place_of(dropped)].pop(field, None)
         else:
             self._entries[field] = entry
             self._index(field, entry)
 
     def _index(self, field: str, entry: Entry) -> None:
-        if entry.effect == "once" and entry.state == "completed" and entry.started_at > self._accepted_at:
-            self._commitments[place_of(entry)][field] = entry
+        committed = (entry.effect, entry.state) in _COMMITTED and entry.started_at > self._accepted_at
+        outer = ROOT
+        for scope, place in entry.trail:
+            places = self._scopes[scope]
+            if committed:
+                places.add(place)
+                self._commitments[outer].setdefault(place, entry)
+            outer = place
+        if committed:
+            self._commitments[outer][field] = entry

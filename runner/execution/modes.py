@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -33,6 +33,13 @@ class Mode:
     async def pause(self, seconds: float) -> None:
         time.sleep(seconds)
 
+    async def side_by_side(self, count: int, lane: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run so many lanes to their ends. They raise nothing."""
+        others = [_start_thread(lambda: drive(lane())) for _ in range(count - 1)]
+        await lane()
+        for thread in others:
+            thread.join()
+
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
         """Whether `condition` came true in time. Polling serves threads and tasks alike, and these waits are rare."""
         deadline, poll = time.monotonic() + seconds, FIRST_POLL_SECONDS
@@ -49,7 +56,7 @@ class Awaiting(Mode):
 
     async def call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         plain = not inspect.iscoroutinefunction(fn)
-        result = await asyncio.to_thread(fn, *args, **kwargs) if plain else fn(*args, **kwargs)
+        result = await _in_thread(lambda: fn(*args, **kwargs)) if plain else fn(*args, **kwargs)
         return await result if inspect.isawaitable(result) else result
 
     async def store(self, operation: Callable[[], T]) -> T:
@@ -59,9 +66,43 @@ class Awaiting(Mode):
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
+    async def side_by_side(self, count: int, lane: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        await asyncio.gather(*(lane() for _ in range(count)))
+
 
 BLOCKING = Mode()
 AWAITING = Awaiting()
+
+
+def on_event_loop() -> bool:
+    return asyncio._get_running_loop() is not None
+
+
+def on_shared_loop() -> bool:
+    return threading.current_thread().name == _LOOP_THREAD
+
+
+def _start_thread(work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[work], name="runner-lane", daemon=True)
+    thread.start()
+    return thread
+
+
+async def _in_thread(fn: Callable[[], T]) -> T:
+    # Not asyncio.to_thread, whose few threads all runs would share.
+    ended = Future[Callable[[], T]]()
+    ended.set_running_or_notify_cancel()
+
+    def capture() -> None:
+        try:
+            result = fn()
+        except BaseException as error:
+            ended.set_result(_raiser(error))
+        else:
+            ended.set_result(lambda: result)
+
+    _start_thread(capture)
+    return (await asyncio.wrap_future(ended))()
 
 
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -70,6 +111,10 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
         coroutine.send(None)
     except StopIteration as finished:
         return finished.value  # type: ignore[no-any-return]
+    except RuntimeError as error:
+        if str(error) == "coroutine raised StopIteration" and error.__cause__:
+            raise error.__cause__ from None  # the step's own, which a plain caller must be able to catch
+        raise
     raise AssertionError("a blocking step awaited the event loop")
 
 
@@ -84,7 +129,7 @@ def wait_on_loop(awaitable: Awaitable[T]) -> T:
             return _raiser(error)
         return lambda: result
 
-    if threading.current_thread().name == _LOOP_THREAD:
+    if on_shared_loop():
         raise TypeError("A plain step that an async agent calls cannot use an async function. Make the step async.")
     return asyncio.run_coroutine_threadsafe(capture(), _loop()).result()()
 
@@ -109,6 +154,8 @@ def _loop() -> asyncio.AbstractEventLoop:
 def _start_loop() -> asyncio.AbstractEventLoop:
     """One loop serves the process, since async model clients stay bound to the first that uses them."""
     loop = asyncio.new_event_loop()
+    # With the default of a few threads, some blocked calls of to_thread() would stall every run's DNS look-ups.
+    loop.set_default_executor(ThreadPoolExecutor(10_000, thread_name_prefix="runner-to-thread"))
 
     def serve() -> None:
         while True:

@@ -1,8 +1,11 @@
 """Where in a run a call is made. With its name and arguments, that is what a replay knows it by."""
 
+import asyncio
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from persistence.entries import Entry, Trail
@@ -10,17 +13,33 @@ from recovery.errors import Lineage
 from runner.execution.attempt import Attempt
 from runner.execution.codec import digest
 from runner.execution.journal import ROOT
+from runner.execution.modes import on_event_loop
+from runner.execution.signals import Stop, Suspended
+
+
+@dataclass
+class Scope:
+    """One call that opens places: a fan-out, a set of branches, or an isolated function."""
+
+    id: str
+    parent: "Place"
+    answers_to_parent: bool  # a new write in it is also a new write of the parent
+    failed: bool = False
 
 
 class Place:
-    """One pass through the agent's own code."""
+    """One pass through the agent, an instance, a branch or an isolated function. A retry in place makes a new one."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, scope: Scope | None = None, id: str = ROOT, lineage: Lineage | None = None):
         self.attempt = attempt
-        self.id = ROOT
-        self.trail: Trail = ()
-        self.lineage = Lineage()
-        self.owed = attempt.journal.commitments(self.id)  # those that this pass has yet to replay
+        self.scope = scope
+        self.id = id
+        self.trail: Trail = (*scope.parent.trail, (scope.id, id)) if scope else ()
+        self.lineage = lineage or Lineage()
+        self.owed = attempt.journal.commitments(id)  # those that this pass has yet to replay
+        self.waits = {} if scope else attempt.waits  # what it waits for; the places beside it go on meanwhile
+        self.ended = False
+        self._suspended: set[object] = set()
         self._counts = Counter[str]()
         self._lock = threading.Lock()
 
@@ -37,8 +56,68 @@ class Place:
 
     def unreplayed(self) -> list[Entry]:
         """The commitments that stand in the way of a new write here."""
-        return list(self.owed.values())
+        inherited = self.scope.parent.unreplayed() if self.scope and self.scope.answers_to_parent else []
+        return [*self.owed.values(), *inherited]
+
+    @property
+    def waiting(self) -> bool:
+        return any(place.waits for place in self._outwards())
+
+    @property
+    def halted(self) -> bool:
+        return self.attempt.stop is not None or self.waiting or self._called_off()
+
+    def suspend_caller(self) -> Suspended:
+        """The signal to raise. Whoever gets it can do no more here, while other tasks may still add their own waits."""
+        self._suspended.add(_caller())
+        return Suspended()
+
+    def check_caller(self) -> None:
+        if self.waits and _caller() in self._suspended:
+            raise Suspended
+
+    def check(self) -> None:
+        self.attempt.check()
+        if self._called_off():
+            raise Stop("a failure beside it has ended this part of the run")
+
+    def check_may_start(self, *, despite_waits: bool = False) -> None:
+        """Called before anything that is not a replay."""
+        self.check()
+        if self.waiting and not despite_waits:
+            raise Suspended
+        self.attempt.check_not_draining()
+
+    def _called_off(self) -> bool:
+        return any(place.ended or (place.scope and place.scope.failed) for place in self._outwards())
+
+    def _outwards(self) -> Iterator["Place"]:
+        place: Place | None = self
+        while place:
+            yield place
+            place = place.scope.parent if place.scope else None
+
+
+def _caller() -> object:
+    return asyncio.current_task() if on_event_loop() else threading.current_thread()
 
 
 current_place: ContextVar[Place | None] = ContextVar("runner_place", default=None)
 current_step_key: ContextVar[str | None] = ContextVar("runner_step_key", default=None)
+
+
+def place_between_steps() -> Place | None:
+    """None outside a run, and inside a step."""
+    return current_place.get() if current_step_key.get() is None else None
+
+
+def require_place(what: str) -> Place:
+    if place := place_between_steps():
+        place.check_caller()
+        return place
+    if current_place.get():
+        raise RuntimeError(f"{what} cannot run inside another step. Call it from the agent.")
+    raise RuntimeError(
+        f"{what} runs only inside a run. Enqueue an agent that calls it, or use runner.testing; "
+        "in a thread of your own, pass the context on with contextvars.copy_context().run."
+    )

@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from recovery.retry import Retry
-from runner.execution.attempt import Attempt
 from runner.execution.modes import Mode
+from runner.execution.place import Place
 
 T = TypeVar("T")
 
 
-async def with_retries(action: Callable[[], Awaitable[T]], retry: Retry | None, attempt: Attempt, mode: Mode) -> T:
+async def with_retries(action: Callable[[], Awaitable[T]], retry: Retry | None, place: Place, mode: Mode) -> T:
+    attempt = place.attempt
     for failures in itertools.count(1):
         try:
             return await action()
@@ -19,7 +20,7 @@ async def with_retries(action: Callable[[], Awaitable[T]], retry: Retry | None, 
             if retry is None or failures >= retry.attempts or not retry.covers(error):
                 raise
             attempt.errors.take_back(error, whole_attempt=False)
-            delay = retry.delay(failures, error)
-        await mode.until(lambda: attempt.stop or attempt.draining or attempt.closed, delay)
-        attempt.check_may_start()
+            delay = attempt.backoff(retry.delay(failures, error))
+        await mode.until(lambda: place.halted or attempt.draining or attempt.closed, delay)
+        place.check_may_start()
     raise AssertionError("unreachable")

@@ -1,10 +1,16 @@
 """Stop signals. They are no `Exception`s, so they pass through retries and isolation, and they stick to the attempt."""
 
+from recovery.errors import Lineage
+
 
 class Stop(BaseException):
     """Where several are raised in one attempt, the highest rank decides its outcome."""
 
     rank = 0
+
+
+class Suspended(Stop):
+    """It sticks to the place that waits and not to the attempt, so the instances and branches beside it go on."""
 
 
 class HandBack(Stop):
@@ -22,9 +28,10 @@ class Failing(Stop):
 
     rank = 3
 
-    def __init__(self, error: BaseException) -> None:
+    def __init__(self, error: BaseException, lineage: Lineage | None = None) -> None:
         super().__init__(f"the attempt has failed with {type(error).__name__}")
         self.error = error
+        self.lineage = lineage or Lineage()
 
 
 class StillInDoubt(Failing):

@@ -4,6 +4,8 @@ import sys
 import time
 from collections.abc import Mapping
 
+_IF_ANY = {"degraded": "isolated", "waiting": "suspended"}
+
 
 class BurstDisplay:
     """Its methods write to the terminal and may block, so the daemon calls them through an outbox."""
@@ -29,10 +31,11 @@ class BurstDisplay:
     def finish(self, tally: Mapping[str, int]) -> None:
         if self._bar:
             self._bar.stop()
-        advice = " See: runner dlq list" if tally.get("dead") else ""
+        advice = " See: runner dlq list" if tally.get("dead") else " See: runner inbox" if tally.get("waiting") else ""
         print(f"{_counts(tally)} in {time.monotonic() - self._started:.1f} s.{advice}", flush=True)
 
 
 def _counts(tally: Mapping[str, int]) -> str:
     words = {"completed": "completed", "dead": "dead", "requeued": "retried"}
+    words |= {outcome: word for outcome, word in _IF_ANY.items() if tally.get(outcome)}
     return ", ".join(f"{tally.get(outcome, 0):,} {word}" for outcome, word in words.items())

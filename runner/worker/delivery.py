@@ -30,7 +30,8 @@ class Deliverer:
     ) -> None:
         self.slots = Slots(threads)
         self._execute = execute
-        self._busy: dict[threading.Thread, bool] = {}
+        self._busy: dict[threading.Thread, str] = {}
+        self._lock = threading.Lock()
         self._abandoned: list[WorkerThread] = []
 
         broker = _Broker(store, worker, self.slots)
@@ -46,30 +47,36 @@ class Deliverer:
     def stop(self) -> None:
         self._worker.stop(timeout=0)
 
-    def abandon(self, thread: threading.Thread) -> None:
+    def abandon(self, thread: threading.Thread, run_id: str) -> None:
         """Put a new thread in the place of one that may be blocked for good. Python cannot kill it."""
         assert isinstance(thread, WorkerThread)
-        thread.stop()
-        self._abandoned = [*(one for one in self._abandoned if one.is_alive()), thread]
-        with suppress(ValueError):
+        with self._lock:
+            if not self._free_slot(thread, run_id):
+                return  # it has come back by itself, and may be on another run
+            thread.stop()
+            self._abandoned = [*(one for one in self._abandoned if one.is_alive()), thread]
             self._worker.workers.remove(thread)
             self._worker._add_worker()
-        self._free_slot(thread)
 
     @property
     def stuck_threads(self) -> int:
         return sum(thread.is_alive() for thread in self._abandoned)
 
     def _run(self, message_id: str, queue: str) -> None:
-        self._busy[thread := threading.current_thread()] = True
+        thread, run_id = threading.current_thread(), message_id.partition(".")[0]
+        self._busy[thread] = run_id
         try:
-            self._execute(message_id.partition(".")[0], Delivery(queue, message_id))
+            self._execute(run_id, Delivery(queue, message_id))
         finally:
-            self._free_slot(thread)
+            with self._lock:
+                self._free_slot(thread, run_id)
 
-    def _free_slot(self, thread: threading.Thread) -> None:
-        if self._busy.pop(thread, False):  # an abandoned thread that comes back has none left to free
-            self.slots.give_back(1)
+    def _free_slot(self, thread: threading.Thread, run_id: str) -> bool:
+        if self._busy.get(thread) != run_id:
+            return False
+        del self._busy[thread]
+        self.slots.give_back(1)
+        return True
 
 
 class _Broker(RedisBroker):

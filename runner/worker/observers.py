@@ -27,11 +27,15 @@ class Observers:
                 outbox.post(partial(_observe, observer, event))
 
 
+def observe(observer: Observer, event: Event) -> None:
+    if inspect.isawaitable(result := observer(event)):
+        wait_on_loop(result)
+
+
 def _observe(observer: Observer, event: Event) -> None:
     current_place.set(None)  # a step that it calls is no part of the run
     try:
-        if inspect.isawaitable(result := observer(event)):
-            wait_on_loop(result)
+        observe(observer, event)
     except BaseException:
         log.exception("An observer raised", extra={"run": event.get("run"), "kind": event.get("kind")})
         raise

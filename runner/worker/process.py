@@ -84,7 +84,7 @@ class WorkerProcess:
 
     @property
     def idle(self) -> bool:
-        return self._deliverer.slots.idle
+        return self._deliverer.slots.idle and not self._executor.attempts
 
     def stop(self) -> None:
         """After `drain`: give up whatever still runs, and leave, in a bounded time whatever the store does."""
@@ -106,7 +106,7 @@ class WorkerProcess:
             self._store.housekeeping.forget_workers(leaving=self.info.id)
 
     def _on_event(self, event: Event) -> None:
-        outcome = "completed" if event["kind"] == "run_completed" else event.get("outcome")
+        outcome = {"run_completed": "completed", "run_waiting": "waiting"}.get(event["kind"]) or event.get("outcome")
         if outcome:
             with self._tallying:
                 self.tally[outcome] += 1

@@ -129,10 +129,8 @@ class Upkeep:
         return TIMEOUT_CHECK_SECONDS
 
     def _time_out(self, attempt: Attempt) -> None:
-        try:
-            self._executor.time_out(attempt)
-        finally:
-            self._deliverer.abandon(attempt.thread)
+        self._deliverer.abandon(attempt.thread, attempt.lease.run_id)
+        self._executor.time_out(attempt)
 
     def _forget_workers(self) -> float:
         self._housekeeping.forget_workers()

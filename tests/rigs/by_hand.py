@@ -22,7 +22,7 @@ class ByHand:
         self.recovery = QueuedFailureRecovery(self.persister, logger)
         self.executor = Executor(self.app._agents, self.persister, self.recovery, logger, worker="w", lease=LEASE)
         self.client = Client()
-        self.client._ready = RunPersister(store)
+        self.client._use(store)
 
     def enqueue(self, fn, input=None, **options):
         self.app._agents.pop(options.get("name", "agent"), None)

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import threading
 
 import pytest
@@ -55,7 +56,9 @@ def test_runs_share_one_loop_and_redis_is_never_called_from_it(rig, pay, monkeyp
     assert not loops & callers
 
 
-def test_write_that_the_agent_times_out_is_in_doubt(rig, pay):
+def test_write_that_the_agent_times_out_is_in_doubt(rig, pay, monkeypatch):
+    monkeypatch.setattr("runner.execution.call.CANCELLED_WRITE_GRACE_SECONDS", 0)
+
     async def agent():
         @step(effect="once", name="hang")
         async def hang():
@@ -147,3 +150,95 @@ def test_agent_that_exits_kills_neither_the_thread_nor_the_loop(rig, pay, error)
 
 def test_plain_agent_can_run_async_steps_on_its_own_loop(rig, pay):
     assert rig.run(lambda: asyncio.run(pay(7))).result == 7
+
+
+def write_beside(sibling, run):
+    """An agent that is in mid-write when `sibling` is called, on its first pass only."""
+    payments, passes = [], []
+
+    async def main():
+        started, disturbed = asyncio.Event(), asyncio.Event()
+
+        @step(effect="once", name="pay")
+        async def pay():
+            started.set()
+            await disturbed.wait()
+            for _ in range(50):  # time enough for the sibling's error to go all the way up
+                await asyncio.sleep(0)
+            payments.append(1)
+
+        async def disturb():
+            if not passes:
+                passes.append(1)
+                await started.wait()
+                disturbed.set()
+                await sibling()
+
+        await run(pay(), disturb())
+
+    return main, payments
+
+
+async def fail():
+    raise ConnectionError
+
+
+async def in_task_group(*coroutines):
+    async with asyncio.TaskGroup() as tasks:
+        for coroutine in coroutines:
+            tasks.create_task(coroutine)
+
+
+def test_write_in_flight_finishes_when_a_task_group_fails(rig):
+    main, payments = write_beside(fail, in_task_group)
+    assert (rig.run(main).status, payments) == ("completed", [1])
+
+
+def test_write_in_flight_finishes_on_a_loop_that_the_agent_stopped(rig):
+    main, payments = write_beside(fail, asyncio.gather)
+    loop = asyncio.new_event_loop()
+    assert (rig.run(lambda: loop.run_until_complete(main())).status, payments) == ("completed", [1])
+    loop.close()
+
+
+def test_drain_under_the_agents_own_asyncio_run_leaves_no_doubt(rig, pay):
+    async def drain():
+        rig.executor.drain()
+        await pay(2)
+
+    main, payments = write_beside(drain, asyncio.gather)
+    run = rig.attempt(rig.enqueue(lambda: asyncio.run(main())))
+    assert (run.status, run.in_doubt, payments) == ("queued", [], [1])
+
+
+def test_read_that_the_agent_timed_out_times_out_again_on_replay(rig, pay):
+    @step(effect="read")
+    async def quote():
+        if current_run().attempt == 1:
+            await asyncio.Event().wait()
+        return 2
+
+    async def agent():
+        try:
+            cents = await asyncio.wait_for(quote(), 0.05)
+        except TimeoutError:
+            cents = 1
+        await pay(cents)
+        fail_first_attempt()
+
+    assert (rig.run(agent).status, pay.payments) == ("completed", [1])
+
+
+def test_async_write_under_a_plain_decorator_is_awaited(rig):
+    def traced(fn):
+        return functools.wraps(fn)(lambda: fn())
+
+    @step(effect="once")
+    @traced
+    async def pay():
+        return "paid"
+
+    async def agent():
+        return await pay()
+
+    assert rig.run(agent).result == "paid"

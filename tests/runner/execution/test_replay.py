@@ -229,7 +229,7 @@ def test_result_that_is_not_json_fails_the_run(rig, result):
 
 def test_run_stops_at_the_limit_of_steps(rig, monkeypatch):
     monkeypatch.setattr("runner.execution.journal.MAX_STEPS", 3)
-    run = rig.run(lambda: [current_run().uuid() for _ in range(5)])
+    run = rig.run(lambda: [step(effect="read")(lambda n: n)(n) for n in range(5)])
     assert (len(run.steps), run.reason) == (3, "not_retryable")
     assert "limit of 3 steps" in run.failure.message
 

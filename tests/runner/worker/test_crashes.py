@@ -31,6 +31,10 @@ def thinks_then_pays():
     return [current_run().attempt, pay()]
 
 @app.agent
+def fans_out():
+    return fan_out(look_up, ["a", "b", "slow", "c"], concurrency=1)
+
+@app.agent
 def thinks():
     note("thinking")
     hold(f"think-{current_run().attempt}")
@@ -108,3 +112,12 @@ def test_heartbeat_keeps_a_run_for_many_leases(project, server, namespace):
     eventually(lambda: lapses_at() > first + 2e6)
     project.open_gate("think-1")
     assert project.wait(run_id).result == 1
+
+
+def test_kill_inside_a_fan_out_repeats_only_the_unfinished_instances(project):
+    run_id, worker = start(project, "fans_out", "read slow")
+    project.signal_all(worker, signal.SIGKILL)
+    project.open_gate("read")
+    project.burst(lease=1)
+    assert project.client.get(run_id).result == ["a", "b", "slow", "c"]
+    assert project.notes() == ["read a", "read b", "read slow", "read slow", "read c"]

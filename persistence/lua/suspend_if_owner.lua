@@ -1,0 +1,31 @@
+local run, token, receipt, detail = load(arg()), arg(), arg(), arg()
+if repeated(run, receipt) then return reply('ok') end
+if not owns(run, token) then return reply('not_owner') end
+if in_doubt(run) then return reply('refused') end
+
+apply_changes(run)
+end_lease(run)
+redis.call('DEL', REQUESTS .. run.id)
+
+local answered, for_people, wake_at = false, false, math.huge
+for _ = 1, tonumber(arg()) do
+  local id, for_person, deadline, request = arg(), arg(), tonumber(arg()), arg()
+  if redis.call('HEXISTS', JOURNAL .. run.id, id) == 1 then
+    answered = true -- while the attempt ran, after it had read its journal
+  else
+    redis.call('HSET', REQUESTS .. run.id, id, request)
+    for_people = for_people or for_person == '1'
+    if deadline > 0 then wake_at = math.min(wake_at, deadline) end
+  end
+end
+if for_people then redis.call('ZADD', INBOX, 'NX', int(now), run.id) else redis.call('ZREM', INBOX, run.id) end
+
+if answered then
+  requeue(run, 0, 'receipt', receipt, 'resuming', 1)
+else
+  move(run, 'waiting', 'receipt', receipt, 'resuming', 1)
+  redis.call('SREM', BEGUN .. run.queue, run.id)
+  if wake_at < math.huge then schedule(run, wake_at) end
+  emit(run, 'run_waiting', detail)
+end
+return reply('ok')

@@ -1,0 +1,63 @@
+"""`runner inbox`, `approve`, `deny` and `answer`."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from persistence.errors import InvalidInput
+from runner.cli import options
+from runner.cli.output import print_json, tell
+from runner.client import Client
+
+RequestId = Annotated[str, Argument(metavar="REQUEST", help="The request's id, or a unique prefix of it.")]
+
+
+def inbox(agent: options.Agent = None, json: options.Json = False) -> None:
+    """List the approvals and questions that wait for a person, oldest first."""
+    with Client() as client:
+        requests = client.inbox(agent=agent)
+    if json:
+        return print_json(requests)
+    from runner.cli.story import print_inbox
+
+    return print_inbox(requests)
+
+
+def approve(run: options.RunId, request: RequestId, by: options.By = None, note: options.Note = None) -> None:
+    """Let one call of a step go ahead, with exactly the arguments shown."""
+    with Client() as client:
+        client.approve(*(ids := _whole_ids(client, run, request)), by=by, note=note)
+    tell(f"Approved request {ids[1]} of run {ids[0]}.")
+
+
+def deny(run: options.RunId, request: RequestId, by: options.By = None, note: options.Note = None) -> None:
+    """Refuse a call. The agent gets ApprovalDenied, with your name and note."""
+    with Client() as client:
+        client.deny(*(ids := _whole_ids(client, run, request)), by=by, note=note)
+    tell(f"Denied request {ids[1]} of run {ids[0]}.")
+
+
+def answer(
+    run: options.RunId,
+    request: RequestId,
+    value: Annotated[str, Argument(metavar="JSON", help="The answer.")],
+    by: options.By = None,
+    note: options.Note = None,
+) -> None:
+    """Answer a question."""
+    parsed = options.json_value(value, "The answer")
+    with Client() as client:
+        client.answer(*(ids := _whole_ids(client, run, request)), parsed, by=by, note=note)
+    tell(f"Answered request {ids[1]} of run {ids[0]}.")
+
+
+def _whole_ids(client: Client, run: str, prefix: str) -> tuple[str, str]:
+    found = client.get(client._whole_id(run))
+    # Closed ones count too: a prefix that meant one of them must not come to mean another.
+    known = {event.request for event in client.events(found.id, kind="request_opened")}
+    matches = sorted(
+        one for one in known | {request.id for request in found.waiting} if prefix and one.startswith(prefix)
+    )
+    if len(matches) > 1:
+        raise InvalidInput(f"More than one request starts with {prefix}: {', '.join(matches[:3])}. Give more of it.")
+    return found.id, matches[0] if matches else prefix

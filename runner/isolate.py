@@ -1,0 +1,55 @@
+"""`Isolate`, which turns a failure into a fallback and an event."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar, cast
+
+from persistence.errors import InvalidInput
+from runner.execution.codec import snapshot
+from runner.execution.in_flight import run_blocking, run_shielded
+from runner.execution.isolation import Policy
+from runner.execution.modes import AWAITING, BLOCKING, Mode
+from runner.execution.place import Place, place_between_steps
+from runner.execution.scopes import isolated
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Isolate(Policy):
+    """Pass it as `isolate=` to a step, a fan-out or branches, or put it on a function that calls those.
+
+    Args:
+        event_name: Names the `failure_isolated` event.
+        fallback: A value, or a function of the wrapped call's arguments. It is journaled.
+        catch: The categories to isolate, by real cause. All by default.
+        when: A predicate on the exception, which must hold too.
+    """
+
+    def __call__(self, fn: F) -> F:
+        """Outside a run, and inside a step, the function is left as it is."""
+
+        def scoped(place: Place, mode: Mode, args: Any, kwargs: Any) -> Coroutine[Any, Any, Any]:
+            place.check_caller()
+            known_by = [*map(_identity, args)], {name: _identity(value) for name, value in kwargs.items()}
+            return isolated(place, mode, self, place.identify("isolated", fn.__qualname__, known_by), fn, args, kwargs)
+
+        @functools.wraps(fn)
+        def blocking(*args: Any, **kwargs: Any) -> Any:
+            place = place_between_steps()
+            return run_blocking(place, scoped(place, BLOCKING, args, kwargs)) if place else fn(*args, **kwargs)
+
+        @functools.wraps(fn)
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            place = place_between_steps()
+            return await (run_shielded(place, scoped(place, AWAITING, args, kwargs)) if place else fn(*args, **kwargs))
+
+        return cast(F, awaiting if inspect.iscoroutinefunction(fn) else blocking)
+
+
+def _identity(argument: Any) -> Any:
+    """Unlike a step, an isolated function may be handed anything, such as a client. That counts by its type."""
+    try:
+        return snapshot(argument, "")
+    except InvalidInput:
+        return type(argument).__qualname__

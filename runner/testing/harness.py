@@ -1,0 +1,147 @@
+"""The test harness."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from persistence.connection import Connection
+from persistence.entries import Entry
+from persistence.persister import RunPersister
+from persistence.records import Event, Run
+from persistence.store import Store
+from recovery.errors import WorkerLost
+from recovery.queued_failure import FailedAttempt, QueuedFailureRecovery
+from runner.app import App
+from runner.client import Client
+from runner.durations import Duration, to_seconds
+from runner.execution.attempt import Attempt
+from runner.execution.signals import Abandoned
+from runner.settings import Settings
+from runner.testing.rehearsal import RehearsingExecutor, then_raise
+from runner.testing.replay_check import check_replay
+from runner.worker.observers import observe
+
+try:
+    import fakeredis
+except ImportError:
+    raise ImportError("runner.testing needs fakeredis. Install Runner with its [testing] extra.") from None
+
+FOR_EVER_SECONDS = 10**9
+
+Step = Callable[..., Any] | str
+
+
+class _Crashed(Abandoned):
+    pass
+
+
+class Harness:
+    """Runs an app's agents on the calling thread, against a store in memory.
+
+    Methods that make a run go on return it once it is settled or waiting. Backoffs take no time, and timeouts are not
+    enforced. Unless `check_replay` is off, a run that completes or waits is replayed once more, and `ReplayChanged` is
+    raised if it takes another path.
+    """
+
+    def __init__(self, app: App, *, check_replay: bool = True) -> None:
+        self._app = app
+        self._check_replay = check_replay
+        self._stubs: dict[str, Callable[..., Any]] = {}
+        self._crashes: dict[str, bool] = {}
+        self._unobserved: list[Event] = []
+
+        redis = fakeredis.FakeRedis(server=fakeredis.FakeServer(), decode_responses=True, protocol=2)
+        self._store = Store(Connection(redis, "memory"), "test")
+        persister = RunPersister(self._store, app._logger)
+        self._recovery = QueuedFailureRecovery(persister, app._logger)
+        self._executor = RehearsingExecutor(
+            app._agents, persister, self._recovery, app._logger, worker="test", lease=FOR_EVER_SECONDS
+        )
+        self._executor.intercept = self._intercept
+        self.client = Client(Settings.model_construct())
+        self.client._use(self._store)
+
+    def run(self, agent: str | Callable[..., Any], input: Mapping[str, Any] = {}) -> Run:
+        """Enqueue a run of the agent, given by name or as its function, and execute it."""
+        names = [name for name, known in self._app._agents.items() if agent in (name, known.fn)]
+        if not names:
+            raise ValueError(f"The app has no agent {agent!r}. It has: {', '.join(self._app._agents)}.")
+        return self.resume(self.client.get(self.client.enqueue(names[0], input)))
+
+    def resume(self, run: Run) -> Run:
+        """Execute a run that `client` has made runnable, as by a redrive or a resolved doubt."""
+        self._store.housekeeping.sweep(FOR_EVER_SECONDS, {}, reap=False)
+        while (run := self.client.get(run.id)).status == "queued":
+            if run.due_at:
+                self._store.scripts.clock_shift += max(
+                    0, run.due_at.timestamp() - time.time() - self._store.scripts.clock_shift
+                )
+            self._attempt(run.id)
+        return run
+
+    def approve(self, run: Run, request: str | None = None, *, by: str = "test", note: str | None = None) -> Run:
+        """Approve the run's only open approval, or the one with this id."""
+        self.client.approve(run.id, request or self._only(run, "approval"), by=by, note=note)
+        return self.resume(run)
+
+    def deny(self, run: Run, request: str | None = None, *, by: str = "test", note: str | None = None) -> Run:
+        self.client.deny(run.id, request or self._only(run, "approval"), by=by, note=note)
+        return self.resume(run)
+
+    def answer(self, run: Run, value: Any, request: str | None = None, *, by: str = "test") -> Run:
+        self.client.answer(run.id, request or self._only(run, "question"), value, by=by)
+        return self.resume(run)
+
+    def advance(self, run: Run, duration: Duration) -> Run:
+        """Move the clock on, so that sleeps end and approvals expire."""
+        self._store.scripts.clock_shift += to_seconds(duration)
+        return self.resume(run)
+
+    def stub(self, step: Step, replacement: Any) -> None:
+        """Replace a step's body: by a function of its arguments, an exception to raise, or a value to return."""
+
+        def constant(*_: object, **__: object) -> Any:
+            if isinstance(replacement, BaseException):
+                raise replacement
+            return replacement
+
+        self._stubs[_name(step)] = replacement if callable(replacement) else constant
+
+    def crash_at(self, step: Step, *, after: bool = True) -> None:
+        """Lose the worker at the step's next call: after its body has run but before that is stored, or else before."""
+        self._crashes[_name(step)] = after
+
+    def _intercept(self, attempt: Attempt, started: Entry, fn: Callable[..., Any]) -> Callable[..., Any]:
+        fn = self._stubs.get(started.name, fn)
+        if (after := self._crashes.pop(started.name, None)) is None:
+            return fn
+        return then_raise(fn if after else lambda *_, **__: None, lambda: attempt.halt(_Crashed(started.name)))
+
+    def _attempt(self, run_id: str) -> None:
+        self._store.scripts.on_event = self._unobserved.append
+        if isinstance(outcome := self._executor.execute(run_id), _Crashed):
+            lost = WorkerLost(f"The test crashed the worker at step {outcome}.")
+            self._recovery.recover(FailedAttempt(self._executor.last.lease, lost))
+        self._store.scripts.on_event = None
+
+        while self._unobserved:
+            event = self._unobserved.pop(0)
+            for kind, observer in self._app._observers:
+                if kind in ("*", event.kind):
+                    observe(observer, event)
+        if self._check_replay and outcome and (run := self.client.get(run_id)).status in ("completed", "waiting"):
+            check_replay(self._app._agents, self._store, self._executor.last.claim, run)
+
+    def _only(self, run: Run, kind: str) -> str:
+        run = self.client.get(run.id)
+        ids = [request.id for request in run.waiting if request.kind == kind]
+        if len(ids) != 1:
+            raise ValueError(f"The run is {run.status}, with {len(ids)} open requests of the kind {kind}, not one.")
+        return ids[0]
+
+
+def _name(step: Step) -> str:
+    name = step if isinstance(step, str) else getattr(step, "step_name", None)
+    if name is None:
+        raise TypeError(f"{step!r} is not a step. Give a function that has @step, or a step's name.")
+    return name

@@ -1,0 +1,51 @@
+"""The executor with a test's hand on its steps."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from persistence.entries import Claim, Entry
+from persistence.persister import RunPersister
+from runner.execution.attempt import Attempt
+from runner.execution.executor import Executor
+
+Intercept = Callable[[Attempt, Entry, Callable[..., Any]], Callable[..., Any]]
+
+
+class RehearsedAttempt(Attempt):
+    def __init__(self, claim: Claim, persister: RunPersister, intercept: Intercept) -> None:
+        super().__init__(claim, persister)
+        self._intercept = intercept
+
+    def function_for(self, started: Entry, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return self._intercept(self, started, fn)
+
+    def backoff(self, seconds: float) -> float:
+        return 0
+
+
+class RehearsingExecutor(Executor):
+    intercept: Intercept
+    last: Attempt
+
+    def _begin(self, claim: Claim) -> Attempt:
+        self.last = RehearsedAttempt(claim, self._persister, self.intercept)
+        return self.last
+
+
+def then_raise(fn: Callable[..., Any], error: Callable[[], BaseException]) -> Callable[..., Any]:
+    """A function that calls `fn`, of either kind, and raises whatever became of that."""
+
+    def blocking(*args: Any, **kwargs: Any) -> None:
+        try:
+            fn(*args, **kwargs)
+        finally:
+            raise error()
+
+    async def awaiting(*args: Any, **kwargs: Any) -> None:
+        try:
+            await fn(*args, **kwargs)
+        finally:
+            raise error()
+
+    return awaiting if inspect.iscoroutinefunction(fn) else blocking

@@ -1,0 +1,68 @@
+"""Replays a run once more, storing nothing and making no step, to see whether it takes the same path."""
+
+import contextvars
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from persistence.entries import Claim, Entry, asked_field
+from persistence.persister import RunPersister
+from persistence.records import Run
+from persistence.scripts import Verdict
+from persistence.store import Store
+from recovery.errors import ReplayDiverged
+from recovery.queued_failure import QueuedFailureRecovery
+from runner.execution.agent import Agent
+from runner.execution.attempt import Attempt
+from runner.execution.divergence import changed_arguments, explain_change
+from runner.execution.journal import place_of
+from runner.execution.signals import Abandoned, Failing
+from runner.testing.rehearsal import RehearsingExecutor
+
+
+class ReplayChanged(AssertionError):
+    """After a crash or a wait, this run would pay for a step again, or be dead-lettered as `replay_diverged`."""
+
+
+class _Dry(RunPersister):
+    def _verdict(self, *_: object) -> Verdict:
+        return Verdict.OK
+
+    def record_read(self, *_: object) -> Verdict:
+        return Verdict.OK
+
+
+def check_replay(agents: Mapping[str, Agent], store: Store, claim: Claim, run: Run) -> None:
+    """`claim` is that of the attempt which left `run` completed or waiting."""
+    entries, _ = store.queries.journal(run.id)
+    unknown: list[Entry] = []
+
+    def refuse(attempt: Attempt, started: Entry, fn: Callable[..., Any]) -> Callable[..., Any]:
+        # Beside a wait there may be steps that have simply not had their turn.
+        if run.status == "completed" or attempt.journal.take_displaced_read(started):
+            unknown.append(started)
+        raise attempt.halt(Abandoned("a replay makes no step"))
+
+    persister = _Dry(store)
+    executor = RehearsingExecutor(agents, persister, QueuedFailureRecovery(persister), worker="test", lease=1)
+    executor.intercept = refuse
+    attempt = executor._begin(replace(claim, has_journal=True))
+    contextvars.copy_context().run(executor._run, attempt)
+
+    unknown += (wait for wait_id, wait in attempt.waits.items() if asked_field(wait_id) not in entries)
+    if unknown:
+        raise ReplayChanged(f"{_explain(unknown[0], entries)} {_ADVICE}")
+    if isinstance(attempt.stop, Failing) and isinstance(attempt.stop.error, ReplayDiverged):
+        raise ReplayChanged(f"On replay: {attempt.stop.error} {_ADVICE}")
+
+
+_ADVICE = "Get whatever varies from a step, or from current_run().now() or .uuid()."
+
+
+def _explain(new: Entry, entries: Mapping[str, Entry]) -> str:
+    namesakes = [old for old in entries.values() if old.name == new.name and place_of(old) == place_of(new)]
+    changed = [old for old in namesakes if old.digest != new.digest]
+    if not changed:
+        return f"On replay, the agent made a call of {new.name} that it had not made before."
+    nearest = min(changed, key=lambda old: len(changed_arguments(old.arguments, new.arguments)))
+    return f"On replay, the arguments of {new.name} changed: {explain_change(nearest.arguments, new.arguments)}."

@@ -1,0 +1,218 @@
+import asyncio
+import contextlib
+import threading
+from functools import partial
+
+import pytest
+
+from runner import Isolate, NotApplied, Retry, branches, classify, current_run, fan_out, step
+from tests.rigs.by_hand import fail_first_attempt
+
+
+@pytest.fixture
+def pay():
+    @step(effect="once", name="pay")
+    def pay(item):
+        pay.payments.append(item)
+        return f"paid {item}"
+
+    pay.payments = []
+    return pay
+
+
+def test_fan_out_runs_as_many_at_once_as_asked_and_no_more(rig):
+    three, running, most = threading.Barrier(3), [], []
+
+    def square(n):
+        running.append(n)
+        most.append(len(running))
+        three.wait(30)
+        running.remove(n)
+        return n * n
+
+    assert (rig.run(lambda: fan_out(square, range(6), concurrency=3)).result, max(most)) == ([0, 1, 4, 9, 16, 25], 3)
+
+
+def test_async_plain_and_nested_members_mix_freely(rig, pay):
+    @step(effect="read")
+    async def double(n):
+        return 2 * n
+
+    async def row(n):
+        return await branches({"async": lambda: double(n), "plain": lambda: fan_out(pay, [n, n])})
+
+    async def agent():
+        result = await fan_out(row, [1, 2])
+        fail_first_attempt()
+        return result
+
+    assert rig.run(agent).result == [{"async": 2 * n, "plain": [f"paid {n}"] * 2} for n in (1, 2)]
+    assert sorted(pay.payments) == [1, 1, 2, 2]
+    assert rig.run(lambda: [fan_out(double, [3]), fan_out(double, []), branches({})]).result == [[6], [], {}]
+
+
+def test_retried_instance_does_not_repeat_its_write(rig, pay):
+    tries = []
+
+    def settle(item):
+        tries.append(pay(item))
+        if len(tries) < 3:
+            raise ConnectionError
+
+    run = rig.run(lambda: fan_out(settle, ["a"], retry=Retry(base=0)))
+    assert (run.attempt, tries, pay.payments) == (1, ["paid a"] * 3, ["a"])
+
+
+def test_retried_instance_that_changes_its_write_has_diverged(rig, pay):
+    def settle(item):
+        pay(len(pay.payments))
+        raise ConnectionError
+
+    run = rig.run(lambda: fan_out(settle, ["a"], retry=Retry(base=0), isolate=Isolate("never")))
+    assert (run.reason, run.degraded, pay.payments) == ("replay_diverged", 0, [0])
+
+
+def test_retried_instance_calls_its_failed_step_again(rig):
+    errors = [ConnectionError()]
+
+    @step(effect="read")
+    def fetch(item):
+        if errors:
+            raise errors.pop()
+        return item
+
+    run = rig.run(lambda: fan_out(lambda item: fetch(item), ["a"], retry=Retry(attempts=2, base=0)))
+    assert (run.result, run.attempt) == (["a"], 1)
+
+
+def test_items_in_another_order_and_new_ones_repeat_no_write(rig, pay):
+    def agent():
+        result = fan_out(lambda item: pay(item), "abc" if current_run().attempt == 1 else "dcab")
+        fail_first_attempt()
+        return result
+
+    assert rig.run(agent).result == ["paid d", "paid c", "paid a", "paid b"]
+    assert sorted(pay.payments) == list("abcd")
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda pay: fan_out(pay, "a"), 'lost an item, for which pay with {"item": "b"}'),
+        (lambda pay: fan_out(pay, "ab", name="renamed"), "Step pay"),
+        (lambda pay: branches({"a": partial(pay, "a")}), "Step pay"),
+        (lambda pay: Isolate("new")(lambda: pay("a"))(), "Step pay"),
+        (lambda pay: pay("a"), "Step pay"),
+    ],
+    ids=["item lost", "renamed", "now a branch", "now isolated", "now inline"],
+)
+def test_writes_that_moved_in_a_deploy_are_not_made_again(rig, pay, change, complaint):
+    run = rig.run(lambda: [fan_out(pay, "ab"), 1 / 0])
+    rig.deploy(lambda: change(pay))
+    run = rig.redrive(run)
+    assert (run.reason, len(pay.payments)) == ("replay_diverged", 2)
+    assert complaint in run.failure.message
+
+
+def test_fan_out_may_lose_an_item_that_only_read(rig):
+    read = step(effect="read")(lambda item: item)
+    run = rig.run(lambda: [fan_out(read, "ab"), 1 / 0])
+    rig.deploy(lambda: fan_out(read, "b"))
+    assert rig.redrive(run).result == ["b"]
+
+
+def test_failure_lets_steps_in_flight_finish_and_starts_no_more(rig, pay):
+    async def agent():
+        writing, failed = asyncio.Event(), asyncio.Event()
+
+        @step(effect="once", name="slow")
+        async def slow():
+            writing.set()
+            await failed.wait()
+
+        async def unit(item):
+            if item == "fails":
+                await writing.wait()
+                failed.set()
+                raise KeyError(item)
+            await slow()
+            await asyncio.to_thread(pay, item)
+
+        await fan_out(unit, ["writes", "fails", "never starts"], concurrency=2)
+
+    run = rig.run(agent)
+    assert (run.failure.type, [(one.name, one.state) for one in run.steps]) == ("KeyError", [("slow", "completed")])
+    event = rig.events(run, "failure_isolated")[0]
+    assert (event.event_name, event.namespace, event.fan_out_index) == ("run_failed", ["unit"], 1)
+
+
+def test_instances_that_failed_together_all_run_again(rig):
+    together = threading.Barrier(4)
+
+    @step(effect="read")
+    def fetch(n):
+        together.wait(30)
+        fail_first_attempt()
+        return n
+
+    run = rig.run(lambda: fan_out(fetch, range(4)))
+    assert (run.result, run.attempt) == ([0, 1, 2, 3], 2)
+
+
+def test_caught_failure_of_a_fan_out_replays_without_starting_its_other_instances(rig, pay):
+    def unit(item):
+        if item == "bad" and current_run().attempt == 1:
+            raise LookupError("no such order")
+        pay(item)
+
+    def agent():
+        try:
+            fan_out(unit, ["a", "bad", "c"], concurrency=1)
+        except Exception as error:
+            pay(f"the rest by hand: {classify(error).message}")
+        fail_first_attempt()
+
+    assert (rig.run(agent).status, pay.payments) == ("completed", ["a", "the rest by hand: no such order"])
+
+
+def test_doubt_passes_through_retry_isolation_and_a_catch_all(rig):
+    calls = []
+
+    @step(effect="once")
+    def pay(item):
+        calls.append(item)
+        raise TimeoutError
+
+    @Isolate("parent")
+    def batch():
+        def unit(item):
+            with contextlib.suppress(BaseException):
+                pay(item)
+            raise ConnectionError
+
+        fan_out(unit, "ab", concurrency=1, retry=Retry(base=0), isolate=Isolate("unit"))
+
+    run = rig.run(batch)
+    assert (run.reason, run.degraded, calls) == ("write_in_doubt", 0, ["a"])
+    assert rig.events(run, "failure_isolated")[0].fan_out_index == 0
+
+
+def test_instance_in_doubt_is_probed_before_the_others_whatever_its_index(rig):
+    calls = []
+
+    def probe(item):
+        raise NotApplied
+
+    @step(effect="once", reconcile=probe)
+    def pay(item):
+        fail_first_attempt()
+        calls.append(item)
+
+    run = rig.run(lambda: fan_out(pay, "ab" if current_run().attempt == 1 else "ba", concurrency=1))
+    assert (run.status, calls) == ("completed", ["a", "b"])
+
+
+def test_fan_out_is_refused_outside_a_run_and_inside_a_step(rig):
+    with pytest.raises(RuntimeError, match="only inside a run"):
+        fan_out(abs, [1])
+    assert "inside another step" in rig.run(lambda: step(effect="read")(lambda: fan_out(abs, [1]))()).failure.message
