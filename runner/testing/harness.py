@@ -2,7 +2,10 @@
 
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+import fakeredis
 
 from persistence.connection import Connection
 from persistence.entries import Entry
@@ -15,16 +18,12 @@ from runner.app import App
 from runner.client import Client
 from runner.durations import Duration, to_seconds
 from runner.execution.attempt import Attempt
-from runner.execution.signals import Abandoned
+from runner.execution.modes import on_event_loop
+from runner.execution.signals import Abandoned, Failing
 from runner.settings import Settings
 from runner.testing.rehearsal import RehearsingExecutor, then_raise
 from runner.testing.replay_check import check_replay
 from runner.worker.observers import observe
-
-try:
-    import fakeredis
-except ImportError:
-    raise ImportError("runner.testing needs fakeredis. Install Runner with its [testing] extra.") from None
 
 FOR_EVER_SECONDS = 10**9
 
@@ -70,13 +69,18 @@ class Harness:
 
     def resume(self, run: Run) -> Run:
         """Execute a run that `client` has made runnable, as by a redrive or a resolved doubt."""
-        self._store.housekeeping.sweep(FOR_EVER_SECONDS, {}, reap=False)
+        if on_event_loop():  # as in an async test, where a plain agent would take itself for async code
+            with ThreadPoolExecutor(1) as elsewhere:
+                return elsewhere.submit(self.resume, run).result()
+
+        while self._store.housekeeping.sweep(FOR_EVER_SECONDS, {}, reap=False).next_in == 0:
+            pass
         while (run := self.client.get(run.id)).status == "queued":
-            if run.due_at:
-                self._store.scripts.clock_shift += max(
-                    0, run.due_at.timestamp() - time.time() - self._store.scripts.clock_shift
-                )
+            self._store.scripts.clock_shift += self._until_due(run)
             self._attempt(run.id)
+        if run.status == "completed" and self._crashes:
+            missed, self._crashes = ", ".join(self._crashes), {}
+            raise AssertionError(f"The run was to crash at {missed}, but it completed without that step.")
         return run
 
     def approve(self, run: Run, request: str | None = None, *, by: str = "test", note: str | None = None) -> Run:
@@ -85,27 +89,34 @@ class Harness:
         return self.resume(run)
 
     def deny(self, run: Run, request: str | None = None, *, by: str = "test", note: str | None = None) -> Run:
+        """Deny the run's only open approval, or the one with this id."""
         self.client.deny(run.id, request or self._only(run, "approval"), by=by, note=note)
         return self.resume(run)
 
     def answer(self, run: Run, value: Any, request: str | None = None, *, by: str = "test") -> Run:
+        """Answer the run's only open question, or the one with this id."""
         self.client.answer(run.id, request or self._only(run, "question"), value, by=by)
         return self.resume(run)
 
     def advance(self, run: Run, duration: Duration) -> Run:
-        """Move the clock on, so that sleeps end and approvals expire."""
-        self._store.scripts.clock_shift += to_seconds(duration)
-        return self.resume(run)
+        """Move the clock on. The run wakes at each end of a sleep and each expiry of an approval on the way."""
+        scripts, run = self._store.scripts, self.resume(run)
+        end = scripts.clock_shift + to_seconds(duration)
+        while scripts.clock_shift < end:
+            scripts.clock_shift = min(end, scripts.clock_shift + self._until_due(run)) if run.due_at else end
+            run = self.resume(run)
+        return run
 
     def stub(self, step: Step, replacement: Any) -> None:
         """Replace a step's body: by a function of its arguments, an exception to raise, or a value to return."""
+        raises = issubclass(replacement if isinstance(replacement, type) else type(replacement), BaseException)
 
         def constant(*_: object, **__: object) -> Any:
-            if isinstance(replacement, BaseException):
+            if raises:
                 raise replacement
             return replacement
 
-        self._stubs[_name(step)] = replacement if callable(replacement) else constant
+        self._stubs[_name(step)] = replacement if callable(replacement) and not raises else constant
 
     def crash_at(self, step: Step, *, after: bool = True) -> None:
         """Lose the worker at the step's next call: after its body has run but before that is stored, or else before."""
@@ -123,6 +134,8 @@ class Harness:
             lost = WorkerLost(f"The test crashed the worker at step {outcome}.")
             self._recovery.recover(FailedAttempt(self._executor.last.lease, lost))
         self._store.scripts.on_event = None
+        if isinstance(outcome, Failing) and isinstance(outcome.error, KeyboardInterrupt):
+            raise outcome.error
 
         while self._unobserved:
             event = self._unobserved.pop(0)
@@ -132,11 +145,17 @@ class Harness:
         if self._check_replay and outcome and (run := self.client.get(run_id)).status in ("completed", "waiting"):
             check_replay(self._app._agents, self._store, self._executor.last.claim, run)
 
+    def _until_due(self, run: Run) -> float:
+        return max(0, run.due_at.timestamp() - time.time() - self._store.scripts.clock_shift) if run.due_at else 0
+
     def _only(self, run: Run, kind: str) -> str:
         run = self.client.get(run.id)
         ids = [request.id for request in run.waiting if request.kind == kind]
-        if len(ids) != 1:
-            raise ValueError(f"The run is {run.status}, with {len(ids)} open requests of the kind {kind}, not one.")
+        if not ids:
+            cause = f" of {run.failure.type}: {run.failure.message}" if run.status == "dead" and run.failure else "."
+            raise ValueError(f"The run has no open {kind}. It is {run.status}{cause}")
+        if len(ids) > 1:
+            raise ValueError(f"The run has {len(ids)} open {kind}s. Choose one, as in request=run.waiting[0].id.")
         return ids[0]
 
 

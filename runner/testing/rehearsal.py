@@ -1,7 +1,8 @@
 """The executor with a test's hand on its steps."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from persistence.entries import Claim, Entry
@@ -34,18 +35,18 @@ class RehearsingExecutor(Executor):
 
 
 def then_raise(fn: Callable[..., Any], error: Callable[[], BaseException]) -> Callable[..., Any]:
-    """A function that calls `fn`, of either kind, and raises whatever became of that."""
+    """A function that calls `fn`, of either kind, and then raises `error()`, however the call ended."""
 
-    def blocking(*args: Any, **kwargs: Any) -> None:
+    async def awaited(result: Awaitable[Any]) -> None:
         try:
-            fn(*args, **kwargs)
+            await result
         finally:
             raise error()
 
-    async def awaiting(*args: Any, **kwargs: Any) -> None:
-        try:
-            await fn(*args, **kwargs)
-        finally:
-            raise error()
+    def called(*args: Any, **kwargs: Any) -> Awaitable[None]:
+        with suppress(Exception):
+            if inspect.isawaitable(result := fn(*args, **kwargs)):
+                return awaited(result)
+        raise error()
 
-    return awaiting if inspect.iscoroutinefunction(fn) else blocking
+    return called

@@ -3,14 +3,17 @@
 import contextvars
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
+
+import time_machine
 
 from persistence.entries import Claim, Entry, asked_field
 from persistence.persister import RunPersister
 from persistence.records import Run
 from persistence.scripts import Verdict
 from persistence.store import Store
-from recovery.errors import ReplayDiverged
+from recovery.causes import describe
 from recovery.queued_failure import QueuedFailureRecovery
 from runner.execution.agent import Agent
 from runner.execution.attempt import Attempt
@@ -18,6 +21,9 @@ from runner.execution.divergence import changed_arguments, explain_change
 from runner.execution.journal import place_of
 from runner.execution.signals import Abandoned, Failing
 from runner.testing.rehearsal import RehearsingExecutor
+
+# Every field of the time differs after this, so a prompt that has only today's date is caught too.
+LATER = timedelta(days=400, hours=1, minutes=1, seconds=1)
 
 
 class ReplayChanged(AssertionError):
@@ -47,13 +53,16 @@ def check_replay(agents: Mapping[str, Agent], store: Store, claim: Claim, run: R
     executor = RehearsingExecutor(agents, persister, QueuedFailureRecovery(persister), worker="test", lease=1)
     executor.intercept = refuse
     attempt = executor._begin(replace(claim, has_journal=True))
-    contextvars.copy_context().run(executor._run, attempt)
+    with time_machine.travel((datetime.now(UTC) + LATER).timestamp()):
+        ending = contextvars.copy_context().run(executor._run, attempt)
 
     unknown += (wait for wait_id, wait in attempt.waits.items() if asked_field(wait_id) not in entries)
     if unknown:
-        raise ReplayChanged(f"{_explain(unknown[0], entries)} {_ADVICE}")
-    if isinstance(attempt.stop, Failing) and isinstance(attempt.stop.error, ReplayDiverged):
-        raise ReplayChanged(f"On replay: {attempt.stop.error} {_ADVICE}")
+        raise ReplayChanged(f"{_explain(unknown[0], entries)}\n{_ADVICE}")
+    error = attempt.stop.error if isinstance(attempt.stop, Failing) else ending
+    if isinstance(error, Exception) and (attempt.stop or not attempt.waits):
+        cause = describe(error)
+        raise ReplayChanged(f"On replay, the run failed with {cause.type}: {cause.message}\n{_ADVICE}") from error
 
 
 _ADVICE = "Get whatever varies from a step, or from current_run().now() or .uuid()."
