@@ -1,16 +1,19 @@
 """One run, told from its input to what to do next."""
 
+import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
 from persistence.records import Event, Failure, Request, Run, Step
 from runner.cli import phrases
-from runner.cli.output import as_json
+from runner.cli.output import as_json, count
 from runner.cli.screen import Cell, show, state, table, text
 
 T = TypeVar("T")
 
 SHOWN_ROWS = 40
+SHOWN_PLACES = 5
 SHOWN_CHARACTERS = 1000
 
 _ADVICE = {
@@ -31,23 +34,15 @@ def print_story(run: Run, history: Sequence[Event]) -> None:
         _heading("Steps")
         rows = ((state(step.state), step.effect, _took(step), _call(step)) for step in _latest(run.steps))
         table(("", "", "", ""), rows, indent=2)
-    if history:
-        _heading("History")
-        events = (
-            (
-                text(phrases.clock(event.at)[11:], "dim"),
-                f"#{event.attempt}",
-                state(event.kind),
-                phrases.event_detail(event),
-            )
-            for event in _latest(history)
-        )
-        table(("", "", "", ""), events, indent=2, fold=True)
+    _print_history([event for event in history if event.get("outcome") != "degraded"])
+    _print_fallbacks([event for event in history if event.get("outcome") == "degraded"])
     if run.failure:
         _print_failure(run.failure, run.traceback, "Cause" if run.status == "dead" else "Last failure")
     if run.waiting:
         _heading("Waiting for")
-        for request in _latest(run.waiting):
+        for position, request in enumerate(_latest(run.waiting)):
+            if position:
+                show()
             _print_request(request)
     _print_next(run)
 
@@ -65,25 +60,81 @@ def print_inbox(requests: Sequence[Request]) -> None:
 
 
 def _print_request(request: Request) -> None:
-    ids, until = f"{request.run} {request.id}", f" {phrases.ago(request.until)}"
+    ids, until = f"{request.run} {request.id}", phrases.ago(request.until)
     if request.kind == "approval":
+        expiry = f" It expire{'d' if until.endswith('ago') else 's'} {until}." if until else ""
+        show("Approve ", text(request.step, "bold"), "?", text(expiry, "yellow"), indent=2)
         # Never cut short: this is what the person approves.
-        call = f"{request.step}({phrases.arguments(request.arguments)})"
-        _command(f"{call}, expires{until}" if request.until else call, f"runner approve {ids}", f"runner deny {ids}")
+        rows = ((text(f"{name}:", "dim"), as_json(value)) for name, value in request.arguments.items())
+        table(("", ""), rows, indent=4, fold=True)
+        _print_commands(f"runner approve {ids}", f"runner deny {ids}")
     elif request.kind == "question":
-        _command(f"{request.question} ({phrases.expected(request.schema or {})})", f"runner answer {ids} JSON")
+        # Quoted, so that no line of a question can pass for one of the commands.
+        for line in str(request.question).split("\n"):
+            show(text("> ", "dim"), line, indent=2)
+        if (shape := phrases.expected(request.schema or {})) == "string":
+            _print_commands(f"runner answer {ids} '\"TEXT\"'")
+        else:
+            _command(f"Answer with {shape}", f"runner answer {ids} JSON")
     else:
-        show(f"The end of a {request.kind},{until}", indent=2)
+        show(f"The end of a {request.kind}, {until}", indent=2)
+
+
+def _print_history(history: Sequence[Event]) -> None:
+    if history:
+        _heading("History")
+        rows = (
+            (text(phrases.clock(event.at)[11:], "dim"), f"#{event.attempt}", state(event.kind), _detail(event))
+            for event in _latest(history, "runner events --run")
+        )
+        table(("", "", "", ""), rows, indent=2, fold=True)
+
+
+def _detail(event: Event) -> str:
+    match event.kind:
+        case "request_opened" if event.request_kind == "question":
+            return textwrap.shorten(str(event.arguments["question"]), 80, placeholder="...")
+        case "request_opened" | "request_expired":
+            return f"approval of {event.step}"
+        case "request_approved" | "request_denied" | "request_answered":
+            step = "" if event.kind == "request_answered" else f"{event.step}, "
+            return f"{step}by {event.by}{f': {event.note}' if event.note else ''}"
+        case "answer_rejected":
+            return str(event.problem)
+        case "run_waiting":
+            return f"for {', '.join(event['for'])}"
+    return phrases.event_detail(event)
+
+
+def _print_fallbacks(events: Sequence[Event]) -> None:
+    """By cause, since one outage can degrade thousands of instances."""
+    groups = defaultdict[tuple[str, str, str], list[Event]](list)
+    for event in events:
+        groups[event.event_name, event.caught_exception.type, event.caught_exception.category].append(event)
+    if groups:
+        _heading("Fell back", "bold yellow")
+    for group in sorted(groups.values(), key=len, reverse=True):
+        group.sort(key=lambda event: event.fan_out_index or 0)
+        places = ", ".join(map(_place, group[:SHOWN_PLACES]))
+        more = f" and {len(group) - SHOWN_PLACES:,} more" if len(group) > SHOWN_PLACES else ""
+        show(text(group[0].event_name, "yellow"), f" at {places}{more}", indent=2)
+        show(_clipped(phrases.cause(group[0].caught_exception)), indent=4)
+
+
+def _place(event: Event) -> str:
+    index = "" if event.fan_out_index is None else f"[{event.fan_out_index}]"
+    return f"{'/'.join(event.namespace)}{index}" or str(event.site)
 
 
 def _facts(run: Run) -> list[tuple[str, Cell]]:
-    moments = {"created": run.created_at, "due": run.due_at, "ended": run.finished_at}
+    due_at = None if run.status == "waiting" else run.due_at  # each wait tells its own time
+    moments = {"created": run.created_at, "due": due_at, "ended": run.finished_at}
     return [
         ("queue", run.queue),
         ("attempt", str(run.attempt)),
         *([("key", run.key)] if run.key else []),
         *((name, f"{phrases.clock(at)} ({phrases.ago(at)})") for name, at in moments.items() if at),
-        *([("degraded", text(run.degraded, "yellow"))] if run.degraded else []),
+        *([("degraded", text(count(run.degraded, "fallback"), "yellow"))] if run.degraded else []),
         ("input", _clipped(as_json(run.input))),
         *([("result", _clipped(as_json(run.result)))] if run.status == "completed" else []),
     ]
@@ -127,6 +178,10 @@ def _print_next(run: Run) -> None:
 
 def _command(advice: str, *commands: str) -> None:
     show(advice, indent=2)
+    _print_commands(*commands)
+
+
+def _print_commands(*commands: str) -> None:
     for command in commands:
         show(text(command, "cyan"), indent=4, wrap=False)
 
@@ -136,9 +191,9 @@ def _heading(title: str, style: str = "bold") -> None:
     show(text(title, style))
 
 
-def _latest(rows: Sequence[T]) -> Sequence[T]:
+def _latest(rows: Sequence[T], whole: str = "--json") -> Sequence[T]:
     if len(rows) > SHOWN_ROWS:
-        show(text(f"{len(rows) - SHOWN_ROWS:,} earlier ones are left out here; --json has them.", "dim"), indent=2)
+        show(text(f"{len(rows) - SHOWN_ROWS:,} earlier ones are left out here; {whole} has them.", "dim"), indent=2)
     return rows[-SHOWN_ROWS:]
 
 

@@ -1,10 +1,9 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from runner import Client, StoreUnavailable
+from runner import Client, StoreUnavailable, ask
 
 
 @pytest.mark.parametrize(
@@ -107,6 +106,9 @@ def test_wait_exits_1_if_any_run_dies(cli):
     assert "ZeroDivisionError" in done.err
 
 
-def test_wait_exits_4_if_the_run_is_waiting(cli, monkeypatch):
-    monkeypatch.setattr(Client, "wait", lambda client, run_id: replace(client.get(run_id), status="waiting"))
-    assert cli("enqueue", "support", "--wait").code == 4
+@pytest.mark.usefixtures("worked_while_waiting")
+def test_wait_exits_4_if_the_run_is_waiting(cli, rig):
+    rig.app.agent(name="asks")(lambda: ask("Go on?"))
+    done = cli("enqueue", "asks", "--wait")
+    assert (done.code, rig.client.get(done.out.strip()).status) == (4, "waiting")
+    assert f"runner show {done.out.strip()}" in done.err
