@@ -1,8 +1,11 @@
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
-SUPPORT = Path(__file__).parent.parent / "examples" / "support"
+EXAMPLES = Path(__file__).parent.parent / "examples"
+SUPPORT, DIGEST = EXAMPLES / "support", EXAMPLES / "digest"
 
 
 def test_the_support_example_ends_as_told_and_pays_no_order_twice(project, monkeypatch):
@@ -32,6 +35,26 @@ def test_the_support_example_ends_as_told_and_pays_no_order_twice(project, monke
     assert refunds() == paid
 
     project.client.resolve(runs["D40"].id, applied="rf_9")
+    (request,) = project.json("inbox")
+    assert project.run("approve", request["run"], request["id"]).returncode == 0
     work()
     assert project.client.get(runs["D40"].id).result == "Refunded 89.00 as rf_9."
-    assert refunds() == paid
+    assert project.client.get(runs["E50"].id).status == "completed"
+    assert refunds() == [*paid, ("E50", 64900)]
+
+
+def test_the_support_example_passes_its_own_tests():
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", SUPPORT]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_digest_example_completes_without_the_documents_that_fail(project):
+    run_id = project.client.enqueue("digest", {"folder": str(DIGEST / "documents")})
+    assert project.run("worker", DIGEST / "digest.py", "--burst").returncode == 0
+
+    run = project.client.get(run_id)
+    assert (run.attempt, run.degraded, run.result["skipped"]) == (1, 2, ["outage.txt", "scan.txt"])
+    assert run.result["summaries"].keys() == {"hiring.txt", "pricing.txt", "release.txt"}
+    causes = {event.caught_exception.category for event in project.client.events(run_id, kind="failure_isolated")}
+    assert causes == {"provider_unavailable", "provider_invalid_request"}

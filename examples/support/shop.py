@@ -30,6 +30,7 @@ ORDERS = {
         Order("C30", 3200, "closed"),
         Order("C31", 1500, "ok"),  # the shop's server for it is down for good
         Order("D40", 8900, "slow"),
+        Order("E50", 64900, "ok"),
     ]
 }
 

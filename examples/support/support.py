@@ -1,13 +1,16 @@
-"""A support agent that refunds orders.
+"""A support agent that refunds orders, and has a person approve the large refunds.
 
 runner enqueue support --from examples/support/tickets.jsonl
 runner worker examples/support/support.py --burst
 runner dlq list
+runner inbox
 """
 
 import shop
 
-from runner import App, NotApplied, Retry, current_run, step
+from runner import App, ApprovalDenied, NotApplied, Retry, current_run, step
+
+LARGE_CENTS = 20_000
 
 app = App()
 
@@ -17,7 +20,12 @@ def look_up(order: str) -> shop.Order:
     return shop.get_order(order)
 
 
-@step(effect="once", key=lambda order, cents: order)
+@step(
+    effect="once",
+    key=lambda order, cents: order,
+    approval=lambda order, cents: cents >= LARGE_CENTS,
+    approval_timeout="3d",
+)
 def refund(order: str, cents: int) -> str:
     try:
         return shop.pay(order, cents, reference=current_run().step_key or "")
@@ -31,4 +39,7 @@ def support(order: str, message: str) -> str:
     found = look_up(order)
     if "refund" not in message.lower():
         return f"Order {order} is on its way."
-    return f"Refunded {found.cents / 100:.2f} as {refund(order, found.cents)}."
+    try:
+        return f"Refunded {found.cents / 100:.2f} as {refund(order, found.cents)}."
+    except ApprovalDenied as denial:  # also if nobody decided in time
+        return f"Order {order} was not refunded: {denial.note or 'it was not approved'}."
