@@ -1,0 +1,105 @@
+"""What the benchmarks run on: a Redis of their own, and real `runner worker` commands."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+import redis
+
+from persistence.embedded import find_server
+from runner import Client, Settings
+
+ROOT = Path(__file__).parent.parent
+MIB = 2**20
+
+
+class Worker:
+    """A worker's whole process tree, as it stood once the worker was serving."""
+
+    def __init__(self, pid: int) -> None:
+        root = psutil.Process(pid)
+        self.processes = [root, *root.children(recursive=True)]
+
+    def threads(self) -> int:
+        return sum(process.num_threads() for process in self.processes)
+
+    def memory(self) -> int:
+        """Resident bytes."""
+        return sum(process.memory_info().rss for process in self.processes)
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes)
+
+
+@dataclass
+class Rig:
+    folder: Path
+    url: str
+    redis: redis.Redis
+    client: Client
+
+    def store_memory(self) -> int:
+        return int(self.redis.info("memory")["used_memory"])
+
+    @contextmanager
+    def worker(self, app: str, *options: str) -> Iterator[Worker]:
+        """Serve the app, given as a module. The worker's log is shown only if the benchmark breaks."""
+        log = self.folder / "worker.log"
+        environment = {**os.environ, "RUNNER_REDIS_URL": self.url, "PYTHONPATH": str(ROOT)}
+        command = [sys.executable, "-m", "runner", "worker", app, *options]
+        with log.open("w") as output, _running(command, self.folder, env=environment, stderr=output) as process:
+            try:
+                until(lambda: self.client.status().workers or process.poll() is not None, "the worker to start")
+                yield Worker(process.pid)
+            except Exception:
+                print(log.read_text()[-2000:], file=sys.stderr)
+                raise
+
+
+@contextmanager
+def fresh_rig(*server_options: str) -> Iterator[Rig]:
+    """An empty Redis on a unix socket, which writes nothing to disk unless the options say so."""
+    for name in [name for name in os.environ if name.upper().startswith("RUNNER_")]:
+        del os.environ[name]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench")))
+        socket = folder / "redis.sock"
+        command = [str(find_server()), "--port", "0", "--unixsocket", str(socket), "--save", "", *server_options]
+        stack.enter_context(_running(command, folder))
+        until(socket.exists, "Redis to start")
+
+        url = f"unix://{socket}"
+        client = stack.enter_context(Client(Settings(redis_url=url, _env_file=None)))
+        yield Rig(folder, url, stack.enter_context(redis.Redis.from_url(url, protocol=2)), client)
+
+
+def until(condition: Callable[[], object], what: str, seconds: float = 300, poll: float = 0.02) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {seconds:g} s for {what}.")
+        time.sleep(poll)
+
+
+def conclude(goal: str, met: bool) -> NoReturn:
+    print(f"{'Met' if met else 'MISSED'}: {goal}")
+    sys.exit(not met)
+
+
+@contextmanager
+def _running(command: list[str], folder: Path, **options: object) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
