@@ -4,18 +4,22 @@ BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.server/bin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: help demo test lint server
+.PHONY: help demo test mutants lint server
 
 help:
-	@echo "make demo   work off the example's support tickets, and show the dead letters"
-	@echo "make test   run the tests"
-	@echo "make lint   check style, types and the direction of imports"
+	@echo "make demo     work off the example's support tickets, and show the dead letters"
+	@echo "make test     run the tests"
+	@echo "make mutants  check that the tests catch five faults put into a copy of the source"
+	@echo "make lint     check style, types and the direction of imports"
 
 demo: .venv/has-runner server
 	@scripts/demo
 
 test: .venv/has-dev server
 	$(BIN)/pytest -n 3
+
+mutants: .venv/has-dev server
+	$(BIN)/python -m tests.mutants
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
