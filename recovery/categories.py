@@ -36,7 +36,7 @@ def is_carrier(error: BaseException, category: str | None) -> bool:
 def retry_after_of(error: BaseException) -> float:
     """The seconds for which the error asks its caller to stay away."""
     seconds = attribute(error, "retry_after")
-    return float(seconds) if isinstance(seconds, int | float) and 0 < seconds < float("inf") else 0
+    return seconds if isinstance(seconds, int | float) and seconds > 0 else 0
 
 
 def attribute(owner: object, name: str) -> object:

@@ -1,6 +1,7 @@
 """Finds the real cause of an error under whatever wrapped it."""
 
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,21 +42,21 @@ def describe(exception: BaseException) -> Failure:
     return _failure(cause, [one for i, one in enumerate(chain) if i < end or i >= len(chain) - end or one is cause])
 
 
-def walk(error: BaseException, above: frozenset[int] = frozenset()) -> list[Cause]:
+def walk(error: BaseException) -> list[Cause]:
     """The chain of explicit causes, outermost first."""
     chain: list[Cause] = []
-    seen = set(above)
-    link: BaseException | None = error
-    while link is not None and id(link) not in seen:
+    seen: set[int] = set()
+    transient: dict[int, bool] = {}
+    candidates = [error]
+    while candidates:
+        if len(candidates) > 1:
+            # A retry would meet a lasting error again, so that member speaks for its group.
+            transient = transient or _transience(error)
+            candidates.sort(key=lambda member: transient[id(member)])
+        link = candidates[0]
         seen.add(id(link))
-        category = category_of(link)
-        chain.append(Cause(link, category, is_carrier(link, category)))
-        if not isinstance(link, BaseExceptionGroup):
-            link = link.__cause__
-        elif len(link.exceptions) == 1:
-            link = link.exceptions[0]
-        else:
-            return chain + _walk_worst(link, frozenset(seen))
+        chain.append(_cause(link))
+        candidates = [one for one in _beneath(link) if id(one) not in seen]
     return chain
 
 
@@ -74,24 +75,61 @@ def message_of(error: BaseException) -> str:
 
 def format_traceback(error: BaseException) -> str:
     """The traceback without Runner's own frames, masked and bounded."""
+    try:
+        text = _full_traceback(error)
+    except Exception:  # the standard library trips over a `__getattr__` that raises, when it looks for notes
+        text = "\nThat was the cause of:\n\n".join(_plain_traceback(cause.error) for cause in reversed(walk(error)))
+    return mask(text, TRACEBACK_CHARACTERS)
+
+
+def _full_traceback(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     pending = [report]
     while pending:
         part = pending.pop()
-        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_RUNNER_PACKAGE)]
+        part.stack = _users_frames(part.stack)
         pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
-    return mask("".join(report.format()), TRACEBACK_CHARACTERS)
+    return "".join(report.format())
 
 
-def _walk_worst(group: BaseExceptionGroup[BaseException], above: frozenset[int]) -> list[Cause]:
-    # A retry would meet a lasting error again, so that member speaks for the group.
-    first: list[Cause] = []
-    for member in group.exceptions:
-        chain = walk(member, above)
-        if chain and real_cause(chain).category not in TRANSIENT:
-            return chain
-        first = first or chain
-    return first
+def _plain_traceback(error: BaseException) -> str:
+    frames = "".join(_users_frames(traceback.extract_tb(error.__traceback__)).format())
+    return f"Traceback (most recent call last):\n{frames}{type(error).__name__}: {message_of(error)}\n"
+
+
+def _users_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
+    return traceback.StackSummary(frame for frame in stack if not frame.filename.startswith(_RUNNER_PACKAGE))
+
+
+def _cause(error: BaseException) -> Cause:
+    category = category_of(error)
+    return Cause(error, category, is_carrier(error, category))
+
+
+def _beneath(error: BaseException) -> Sequence[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return error.exceptions
+    return () if error.__cause__ is None else (error.__cause__,)
+
+
+def _transience(top: BaseException) -> dict[int, bool]:
+    """For each error under `top`, by id, whether its real cause is transient. Groups nest too deep for recursion."""
+    transient: dict[int, bool] = {}
+    entered: set[int] = set()
+    pending = [(top, False)]
+    while pending:
+        error, leaving = pending.pop()
+        if leaving:
+            cause = _cause(error)
+            if cause.category and not cause.carrier:
+                transient[id(error)] = cause.category in TRANSIENT
+            else:
+                below = [transient[id(one)] for one in _beneath(error) if id(one) in transient]  # less any cycle
+                transient[id(error)] = bool(below) and all(below)
+        elif id(error) not in entered:
+            entered.add(id(error))
+            pending += (error, True), *((one, False) for one in reversed(_beneath(error)))
+    return transient
 
 
 def _failure(cause: Cause, chain: list[Cause]) -> Failure:

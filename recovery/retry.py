@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from recovery.categories import TRANSIENT, retry_after_of
 from recovery.causes import real_cause, walk
 
+LONGEST_DELAY_SECONDS = 365 * 86_400.0  # whatever a server asks for, the due time must be a date
+
 Match = str | type[BaseException]
 
 
@@ -44,7 +46,8 @@ class Retry:
     def delay(self, failures: int, error: BaseException | None = None) -> float:
         """Seconds to wait after so many failures: full jitter, on top of any Retry-After."""
         asked = max(retry_after_of(cause.error) for cause in walk(error)) if error is not None else 0
-        return asked + random.uniform(0, min(self.cap, self.base * 2.0 ** min(failures - 1, 62)))
+        ceiling = min(self.cap, self.base * 2.0 ** min(failures - 1, 62), LONGEST_DELAY_SECONDS)
+        return min(asked, LONGEST_DELAY_SECONDS) + random.uniform(0, ceiling)
 
     def _matches(self) -> frozenset[Match]:
         return frozenset([self.on] if isinstance(self.on, str | type) else self.on)

@@ -122,6 +122,27 @@ def test_a_group_of_transient_errors_is_named_by_its_first():
     assert named(ExceptionGroup("all", [ExceptionGroup("inner", [down(), TimeoutError()]), TimeoutError()])) == DOWN
 
 
+@pytest.mark.parametrize(("innermost", "category"), [(ValueError("bug"), None), (down(), "timeout")])
+def test_groups_nested_thousands_deep_do_not_hide_the_cause(innermost, category):
+    error = innermost
+    for _ in range(3000):
+        error = ExceptionGroup("all", [TimeoutError(), error])
+    assert classify(error).category == category
+    assert "ExceptionGroup" in format_traceback(error)
+
+
+def test_an_error_whose_getattr_raises_keeps_its_traceback():
+    class ApiError(Exception):
+        def __getattr__(self, name):
+            return {"code": 7}[name]
+
+    with pytest.raises(ApiError) as raised:
+        raise ApiError("refused, password=hunter2") from down()
+    text = format_traceback(chain(node(), raised.value))
+    assert "in test_an_error_whose_getattr_raises" in text
+    assert text.index("provider down") < text.index("ApiError: refused, password=***") < text.index("wrapper")
+
+
 def test_a_member_that_points_back_at_its_group_is_walked_once():
     member = down()
     group = member.__cause__ = ExceptionGroup("all", [member, TimeoutError()])

@@ -61,7 +61,16 @@ def test_backoff_is_never_shorter_than_a_retry_after_even_beyond_the_cap():
     assert 900 <= Retry(cap=1).delay(1, carried(error(retry_after=900))) <= 901
 
 
-@pytest.mark.parametrize("retry_after", [-5, math.nan, math.inf, "soon", None])
+@pytest.mark.parametrize("retry_after", [1e18, 10**400, math.inf], ids=["huge", "beyond a float", "infinite"])
+def test_an_endless_retry_after_requeues_the_run_for_a_year(rig, retry_after):
+    def agent():
+        raise error(category="provider_rate_limit", retry_after=retry_after)
+
+    run = rig.attempt(rig.enqueue(agent, retry=Retry(base=0)))
+    assert (run.status, rig.events(run, "failure_isolated")[0].retry_in) == ("queued", 365 * 86_400)
+
+
+@pytest.mark.parametrize("retry_after", [-5, math.nan, "soon", None])
 def test_a_senseless_retry_after_is_ignored(retry_after):
     assert Retry(base=0).delay(1, error(retry_after=retry_after)) == 0
 
