@@ -80,4 +80,4 @@ class Connection:
 
 def _without_secrets(url: str) -> str:
     parts = urlsplit(url)
-    return f"{parts.scheme}://{url.partition('://')[2].rpartition('@')[2].partition('?')[0]}"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

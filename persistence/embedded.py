@@ -63,6 +63,8 @@ class EmbeddedServer:
         self.ensure_running()
 
     def ensure_running(self) -> None:
+        if not self._folder.exists():
+            raise StoreRefused(f"The embedded store's folder {self._folder} was deleted while it was in use.")
         with _turn(self._folder):
             if not self._finalizer.alive:
                 return

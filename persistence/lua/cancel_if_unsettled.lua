@@ -1,6 +1,6 @@
 local run, receipt, detail = load(arg()), arg(), arg()
 if not run then return reply('missing') end
-if repeated(run, receipt) then return reply('ok') end
+if already_ordered(run, receipt) then return reply('ok') end
 if run.status == 'completed' or run.status == 'cancelled' or run.status == 'dead' then
   return reply('refused', run.status)
 end
@@ -11,7 +11,7 @@ if run.status == 'running' then
 end
 unschedule(run)
 unsend(run)
-settle(run, 'cancelled', 'receipt', receipt)
+settle(run, 'cancelled', 'order_receipt', receipt)
 if in_doubt(run) then
   redis.call('HSET', run.key, 'reason', 'write_in_doubt')
   redis.call('ZADD', DEAD_LETTERS, int(now), run.id)

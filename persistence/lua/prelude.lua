@@ -21,7 +21,7 @@ local function reply(verdict, ...) return {verdict, emitted, ...} end
 -- `detail` is the rest of a JSON object, such as ',"by":"ana"'.
 local function emit(run, kind, detail)
   local event = '{"kind":"' .. kind .. '","attempt":' .. int(run.attempt) .. ',"at":' .. int(now) .. (detail or '') .. '}'
-  if run.status then redis.call('RPUSH', HISTORY .. run.id, event) end
+  if run.status then redis.pcall('RPUSH', HISTORY .. run.id, event) end -- a damaged history must not stop its run
   redis.call('XADD', EVENTS, 'MAXLEN', '~', EVENTS_KEPT, '*', 'run', run.id, 'agent', run.agent, 'event', event)
   emitted[#emitted + 1] = {run.id, run.agent, event}
 end
@@ -44,6 +44,9 @@ local function in_doubt(run) return redis.call('EXISTS', FENCES .. run.id) == 1 
 
 -- A call whose reply was lost is sent again with the same receipt, and must not act twice.
 local function repeated(run, receipt) return run and run.receipt == receipt end
+
+-- An operator's receipt has its own field, or a worker that took the run at once would overwrite it.
+local function already_ordered(run, receipt) return redis.call('HGET', run.key, 'order_receipt') == receipt end
 
 local function move(run, status, ...)
   redis.call('ZREM', STATUS .. run.status, run.id)

@@ -1,15 +1,16 @@
 local run, receipt, step_key, fence_token, entry, go_on, detail = load(arg()), arg(), arg(), arg(), arg(), arg(), arg()
 if not run then return reply('missing') end
-if repeated(run, receipt) then return reply('ok') end
+if already_ordered(run, receipt) then return reply('ok') end
 if run.status == 'running' or not fence_stands(run, step_key, fence_token) then return reply('refused', run.status) end
 
-redis.call('HSET', run.key, 'receipt', receipt)
+redis.call('HSET', run.key, 'order_receipt', receipt)
 lower_fence(run, step_key, entry)
 emit(run, 'step_resolved', detail)
 if go_on == '1' and not in_doubt(run) then
   if run.status == 'dead' then
     revive(run, 0)
-  elseif redis.call('ZSCORE', DUE, run.id) then -- it was held back for its probe, which is no longer needed
+  elseif run.status == 'queued' and redis.call('ZSCORE', DUE, run.id) then
+    -- It was held back for its probe, which is no longer needed.
     unschedule(run)
     send(run)
   end

@@ -27,7 +27,7 @@ def _note(run: RunSummary) -> Text:
     if run.reason:
         return state(run.reason)
     if run.due_at:
-        return text(f"due {phrases.ago(run.due_at)}")
+        return text(f"{'wakes' if run.status == 'waiting' else 'due'} {phrases.ago(run.due_at)}")
     return text(f"degraded: {run.degraded}" if run.degraded else "", "yellow")
 
 

@@ -9,7 +9,7 @@ from tests.persistence.stages import enqueue
 from tests.rigs.servers import DURABLE, Server
 
 PASSWORD = "hunter2hunter2"
-WITH_PASSWORD = ["unix://:{password}@{path}", "unix://default:{password}@{path}", "unix://{path}?password={password}"]
+WITH_PASSWORD = ["unix://:{password}@{path}", "unix://default:{password}@{path}", "unix://{path}?password=@{password}"]
 
 
 @pytest.fixture
