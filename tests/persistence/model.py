@@ -8,7 +8,14 @@ from tests.persistence.stages import LEASE, RETENTION
 OK, NOT_OWNER, REFUSED, MISSING = Verdict.OK, Verdict.NOT_OWNER, Verdict.REFUSED, Verdict.MISSING
 
 EXPIRED = "expired"
-UNSETTLED = {"queued", "running"}
+UNSETTLED = {"queued", "running", "waiting"}
+
+
+@dataclass(frozen=True)
+class ModelWait:
+    id: str
+    for_person: bool
+    deadline: float | None
 
 
 @dataclass
@@ -26,6 +33,9 @@ class ModelRun:
     fences: dict = field(default_factory=dict)  # step key -> the fence's token
     orphaned: bool = False  # the fences are those of an earlier lease
     journal: set = field(default_factory=set)
+    requests: set = field(default_factory=set)  # the ids of the open waits
+    answers: dict = field(default_factory=dict)  # a request's id -> its answer's receipt
+    in_inbox: bool = False
 
     @property
     def lapsed(self):
@@ -39,11 +49,12 @@ class ModelRun:
             "queued": {"sent:default" if self.due_at is None else "due"}
             | ({"begun:default"} if self.attempt else set()),
             "running": {"leases", "begun:default"},
+            "waiting": set() if self.due_at is None else {"due"},
             "completed": set(),
             "cancelled": {"dead_letters"} if self.fences else set(),
             "dead": {"dead_letters"},
         }
-        return {"runs", f"status:{self.status}"} | by_status[self.status]
+        return {"runs", f"status:{self.status}"} | by_status[self.status] | ({"inbox"} if self.in_inbox else set())
 
     def owned_by(self, token):
         return self.status == "running" and self.token == token
@@ -99,6 +110,20 @@ class ModelRun:
         self.resuming = True
         return self._move("queued", receipt, delay)
 
+    def suspend(self, token, receipt, waits):
+        if verdict := self._bars_owner(token, receipt):
+            return verdict
+        if self.fences:
+            return REFUSED
+        unanswered = [wait for wait in waits if wait.id not in self.answers]
+        self.requests, self.resuming = {wait.id for wait in unanswered}, True
+        self.in_inbox = any(wait.for_person for wait in unanswered)
+        if len(unanswered) < len(waits):
+            return self._move("queued", receipt)
+        self._move("waiting", receipt)
+        self.due_at = min((wait.deadline for wait in waits if wait.deadline), default=None)
+        return OK
+
     def fail(self, token, receipt, dead, delay, if_lapsed):
         if verdict := self._bars_owner(token, receipt):
             return verdict
@@ -123,11 +148,26 @@ class ModelRun:
             self._move("queued", receipt)
         return OK
 
+    def answer(self, receipt, wait):
+        if self.status == EXPIRED:
+            return MISSING
+        if self.answers.get(wait.id) == receipt:
+            return OK
+        if wait.id not in self.requests or (wait.deadline and wait.deadline < self.now):
+            return REFUSED
+        self.answers[wait.id] = receipt
+        self.journal.add(wait.id)
+        self.requests.remove(wait.id)
+        self.in_inbox &= bool(self.requests)
+        if self.status == "waiting":
+            self.status, self.due_at = "queued", None
+        return OK
+
     # Time's
 
     def sweep(self):
         if self.due_at is not None and self.due_at < self.now:
-            self.due_at = None
+            self.status, self.due_at = "queued", None
         if self.status in {"completed", "cancelled"} and not self.fences and self.settled_at + RETENTION < self.now:
             self.status, self.journal, self.receipt = EXPIRED, set(), None
 
@@ -146,6 +186,8 @@ class ModelRun:
     def _move(self, status, receipt, delay=0):
         self.status, self.receipt, self.settled_at, self.orphaned = status, receipt, self.now, True
         self.due_at = self.now + delay if delay else None
+        if status not in UNSETTLED:
+            self.requests, self.in_inbox = set(), False
         return OK
 
     def _end_doubt(self, step_key, fence, applied):

@@ -1,9 +1,10 @@
 """Brings a run to a given state, and shows what the store then holds."""
 
 import json
+from dataclasses import replace
 
 from persistence.entries import Change, Delivery, Entry, Fence, Lease, Setback, new_token
-from persistence.records import Failure
+from persistence.records import Failure, to_microseconds
 from persistence.scripts import Verdict
 
 QUEUE = "default"
@@ -18,6 +19,14 @@ def entry(step_key="pay", **fields):
 
 def result(step_key="look", event=None):
     return Change("result", step_key, entry(step_key), event)
+
+
+def wait(request_id="ok?", kind="approval", deadline=None):
+    return replace(entry(request_id), effect=kind, state="open", arguments={"question": "?"}, deadline=deadline)
+
+
+def decision(request, state="approved", receipt="receipt"):
+    return replace(request, state=state, receipt=receipt)
 
 
 def setback(reason=None, **fields):
@@ -67,6 +76,12 @@ def on_queue(store):
 
 def advance(store, seconds):
     store.scripts.clock_shift += seconds
+
+
+def from_now(store, seconds):
+    """A deadline on the store's clock."""
+    whole, microseconds = store.connection.client.time()
+    return to_microseconds(whole + store.scripts.clock_shift + seconds) + microseconds
 
 
 def sweep(store, marks=None):

@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from persistence.entries import Delivery, Fence, Lease, new_token
 from persistence.store import Store
 from tests.persistence import stages
-from tests.persistence.model import EXPIRED, NOT_OWNER, OK, REFUSED, UNSETTLED, ModelRun
+from tests.persistence.model import EXPIRED, NOT_OWNER, OK, REFUSED, UNSETTLED, ModelRun, ModelWait
 from tests.persistence.stages import LEASE, QUEUE, entry, result, setback
 
 # The clock moves by whole thousands and every span ends on a half, so the time that the test takes decides nothing.
@@ -22,6 +22,11 @@ delays = st.sampled_from([0, 0, 1500])
 ages = st.sampled_from([0, 0, 0, 0, 1, 2, 3])  # how far back to reach for a lease or a fence
 step_keys = st.sampled_from(["pay", "pay", "mail"])
 flags = st.booleans()
+new_waits = st.lists(
+    st.sampled_from([("approval", None), ("approval", 1500), ("question", None), ("sleep", 1500)]),
+    min_size=1,
+    max_size=2,
+)
 
 DEEP_STATES = {
     "raise_fence refused when running",
@@ -34,6 +39,17 @@ DEEP_STATES = {
     "reconcile ok when running",
     "resolve ok when dead",
     "redrive ok when dead",
+    "suspend refused when running",
+    "suspend not_owner when running",
+    "suspend ok when waiting",
+    "suspend met an early answer",
+    "answer ok when waiting",
+    "answer ok when running",
+    "answer refused when cancelled",
+    "answer refused after another",
+    "answer refused after its deadline",
+    "cancel ok when waiting",
+    "woken by a deadline",
     "cancelled in doubt",
     "reaped",
     "resent",
@@ -59,9 +75,10 @@ class StoreMachine(RuleBasedStateMachine):
         self.runs, self.requests = [], []
         self.marks = {QUEUE: 0}
         self.granted = {}  # (run, step key) -> the fence under which it went out; None once that did not apply
+        self.answered = {}  # a request's id -> the receipt of the answer that was taken
         self.held = {}
         self.run = ModelRun("none yet", None)
-        self.leases, self.fences = [], []
+        self.leases, self.fences, self.asked = [], [], []
 
     def send(self, name, call, *arguments):
         """Make a request of the store and of the model, and keep it to be sent again."""
@@ -72,6 +89,7 @@ class StoreMachine(RuleBasedStateMachine):
         was, held = copy.deepcopy(run), self.held
         verdict = call()
         self.check_once(was, name, verdict, arguments)
+        self.check_one_answer(was, name, verdict, arguments)
         assert verdict is getattr(run, name)(*arguments)
         self.check_no_run_is_lost()
 
@@ -105,6 +123,8 @@ class StoreMachine(RuleBasedStateMachine):
             fences = self.held.get(f"fences:{run.id}", {})
             assert {key: Fence.decode(text).token for key, text in fences.items()} == run.fences
             assert set(self.held.get(f"journal:{run.id}", {})) == run.journal
+            assert set(self.held.get(f"requests:{run.id}", {})) == run.requests
+            assert run.requests or run.status != "waiting", "a run waits for nothing"
             self.reached["cancelled in doubt"] += run.status == "cancelled" and bool(fences)
 
     def check_once(self, run, name, verdict, arguments):
@@ -122,6 +142,16 @@ class StoreMachine(RuleBasedStateMachine):
             if not applied and self.granted.get((run.id, step_key)) == fence:
                 self.granted[run.id, step_key] = None
 
+    def check_one_answer(self, run, name, verdict, arguments):
+        if name != "answer":
+            return
+        receipt, wait = arguments
+        if verdict is OK:
+            assert self.answered.setdefault(wait.id, receipt) == receipt, "a request took two answers"
+        elif verdict is REFUSED:
+            self.reached["answer refused after another"] += wait.id in self.answered
+            self.reached["answer refused after its deadline"] += wait.id in run.requests
+
     def check_only_the_doubt_ended(self, run, held):
         changed = {key for key in held | self.held if held.get(key) != self.held.get(key)}
         allowed = {"events", *(f"{part}:{run.id}" for part in ("run", "fences", "journal", "history"))}
@@ -130,7 +160,7 @@ class StoreMachine(RuleBasedStateMachine):
         assert fields <= {"crashes", "reason"}
 
     def teardown(self):
-        """Time and the sweep alone bring every unsettled run back to a worker."""
+        """Time and the sweep alone bring every unsettled run back to a worker, unless it is in the inbox."""
         try:
             if self.runs:
                 self.reap_after(2000)
@@ -138,7 +168,10 @@ class StoreMachine(RuleBasedStateMachine):
                     pass
                 self.sweep()  # notes that the queue is empty
                 self.sweep()
-                assert set(stages.on_queue(self.store)) == {run.id for run in self.runs if run.status in UNSETTLED}
+                woken = set(stages.on_queue(self.store))
+                asking = {request.run for request in self.store.queries.inbox()}
+                assert woken == {run.id for run in self.runs if run.status == "queued"}
+                assert woken | asking == {run.id for run in self.runs if run.status in UNSETTLED}
                 self.reap_after(10_000)  # and the settled ones past their retention
         finally:
             for key in self.store.connection.client.keys(self.store.keys.format.replace("format", "*")):
@@ -146,9 +179,14 @@ class StoreMachine(RuleBasedStateMachine):
 
     # Callers and workers
 
-    @initialize()
-    def begin(self):
+    @initialize(opening=st.sampled_from(["write", "write", "wait twice", "be late"]), variant=flags)
+    def begin(self, opening, variant):
+        """Left to the rules alone, few runs would get far into waiting."""
         self.enqueue(0, False)
+        if opening == "wait twice":
+            self.wait_twice(variant)
+        elif opening == "be late":
+            self.be_answered_too_late(variant)
 
     @when("completed", "cancelled", EXPIRED)
     @rule(delay=delays, idle=flags)
@@ -156,7 +194,7 @@ class StoreMachine(RuleBasedStateMachine):
         now = self.store.scripts.clock_shift
         self.run = ModelRun(stages.enqueue(self.store, delay=delay), now + delay if delay else None, now=now)
         self.runs.append(self.run)
-        self.leases, self.fences = [Lease(self.run.id, "never granted")], []
+        self.leases, self.fences, self.asked = [Lease(self.run.id, "never granted")], [], []
         self.check_no_run_is_lost()
         if not idle:
             self.work("pay")
@@ -228,6 +266,24 @@ class StoreMachine(RuleBasedStateMachine):
         lease, receipt = back(self.leases, age), new_token()
         self.send("release", lambda: self.store.release(lease, receipt, delay), lease.token, receipt, delay)
 
+    @rule(age=ages, waits=new_waits)
+    def suspend(self, age, waits):
+        self.suspend_for(back(self.leases, age), [self.new_wait(*wait) for wait in waits])
+
+    def new_wait(self, kind, seconds):
+        """The same wait for the store and for the model."""
+        request = stages.wait(new_token(), kind, seconds and stages.from_now(self.store, seconds))
+        return request, ModelWait(request.step_key, kind != "sleep", seconds and self.run.now + seconds)
+
+    def suspend_for(self, lease, pairs):
+        receipt, (requests, waits) = new_token(), zip(*pairs, strict=True)
+        if (
+            self.send("suspend", lambda: self.store.suspend(lease, receipt, requests), lease.token, receipt, waits)
+            is OK
+        ):
+            self.asked += [pair for pair in pairs if pair[1].for_person and pair not in self.asked]
+            self.reached["suspend met an early answer"] += self.run.status == "queued"
+
     @rule(age=ages, dead=flags, delay=delays, if_lapsed=st.sampled_from([False, False, True]))
     def fail(self, age, dead, delay, if_lapsed):
         lease, receipt = back(self.leases, age), new_token()
@@ -239,11 +295,21 @@ class StoreMachine(RuleBasedStateMachine):
     @when("running")
     @rule()
     def finish(self):
-        """Report every write in flight, and complete."""
+        self.report_every_write()
+        self.complete(0)
+
+    @when("running")
+    @rule(waits=new_waits)
+    def come_to_wait(self, waits):
+        if self.run.fences:
+            self.suspend(0, waits)  # too soon
+        self.report_every_write()
+        self.suspend(0, waits)
+
+    def report_every_write(self):
         for age, (_, fence) in enumerate(self.fences[::-1]):
             if fence.token in self.run.fences.values():
                 self.lower_fence(age, True, False)
-        self.complete(0)
 
     @when("running")
     @rule()
@@ -285,6 +351,37 @@ class StoreMachine(RuleBasedStateMachine):
         self.resolve(0, applied, True)
         self.work("pay")
 
+    @precondition(lambda self: self.asked)
+    @rule(age=ages)
+    def answer(self, age):
+        run_id, receipt, (request, wait) = self.run.id, new_token(), back(self.asked, age)
+        answer = stages.decision(request, receipt=receipt)
+        self.send("answer", lambda: self.store.answer(run_id, answer, {})[0], receipt, wait)
+
+    @when("running")
+    @rule(early=flags)
+    def wait_twice(self, early):
+        """One answer wakes the run. The other may come while it replays, too late for the attempt to see."""
+        self.come_to_wait([("approval", 1500), ("question", None)])
+        self.repeat_at_once()
+        self.answer(0)
+        self.claim()
+        self.suspend(1, [("sleep", 1500)])  # under the lease that the wait ended
+        if early:
+            self.answer(1)
+        self.suspend_for(self.leases[-1], [back(self.asked, 1)])
+        self.answer(0)
+
+    @when("running")
+    @rule(cancelled=flags)
+    def be_answered_too_late(self, cancelled):
+        self.come_to_wait([("approval", 1500)])
+        if cancelled:
+            self.cancel()
+        else:
+            self.reap_after(2000)
+        self.answer(0)
+
     # The network and time
 
     @rule()
@@ -318,7 +415,9 @@ class StoreMachine(RuleBasedStateMachine):
         swept = stages.sweep(self.store, self.marks)
         self.marks = swept.marks
         for run in self.runs:
+            waited = run.status == "waiting"
             run.sweep()
+            self.reached["woken by a deadline"] += waited and run.status == "queued"
         assert [lease for lease, _ in swept.lapsed] == [Lease(run.id, run.token) for run in self.runs if run.lapsed]
         self.check_no_run_is_lost()
         self.reached["resent"] += before == ([], None) and bool(stages.on_queue(self.store))
@@ -355,7 +454,7 @@ def explore(store, examples):
 
 
 def test_no_order_of_requests_breaks_a_promise_on_redis(real_store):
-    assert DEEP_STATES - set(explore(real_store, 100)) == set()
+    assert DEEP_STATES - set(explore(real_store, 150)) == set()
 
 
 def test_no_order_of_requests_breaks_a_promise_on_fakeredis(fake_store):

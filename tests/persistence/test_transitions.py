@@ -9,15 +9,19 @@ from tests.persistence.stages import (
     QUEUE,
     advance,
     claim,
+    decision,
     dump,
     enqueue,
     entry,
+    from_now,
     kinds,
     on_queue,
     raise_fence,
     result,
     setback,
     start,
+    sweep,
+    wait,
 )
 
 TRANSITIONS = {
@@ -29,17 +33,27 @@ TRANSITIONS = {
     "doubt_again": lambda store, it: store.doubt_again(it.lease, Fence(entry("look"), "token")),
     "complete": lambda store, it: store.complete(it.lease, "receipt", "1", [result("new")]),
     "release": lambda store, it: store.release(it.lease, "receipt", 0, [result("new")]),
+    "suspend": lambda store, it: store.suspend(it.lease, "receipt", [wait("new?")], [result("new")]),
     "fail": lambda store, it: store.fail(it.lease, "receipt", setback(), [result("new")]),
     "cancel": lambda store, it: store.cancel(it.lease.run_id, "receipt", {})[0],
     "redrive": lambda store, it: store.redrive(it.lease.run_id, "receipt", {})[0],
     "resolve": lambda store, it: store.resolve(it.lease.run_id, "receipt", it.fence, None, True, {})[0],
+    "answer": lambda store, it: store.answer(it.lease.run_id, decision(it.request), {})[0],
 }
 OWNERS = {"record", "raise_fence", "doubt_again", "release", "fail", "cancel"}
 LEGAL = {
     "missing": set(),
     "queued": {"claim", "cancel"},
     "delayed": {"cancel"},
-    "running": OWNERS | {"complete"},
+    "running": OWNERS | {"complete", "suspend"},
+    "waiting": {"answer", "cancel"},
+    "waiting past the deadline": {"cancel"},
+    "waiting, then answered": {"claim", "cancel"},
+    "waiting, then woken": {"answer", "claim", "cancel"},
+    "waiting, then resumed": {"answer", "cancel"},
+    "waiting, then completed": set(),
+    "waiting, then cancelled": set(),
+    "waiting, then dead": {"redrive"},
     "running in doubt": OWNERS | {"lower_fence", "reconcile"},
     "taken over": {"cancel"},
     "taken over in doubt": {"cancel", "lower_fence"},
@@ -55,6 +69,8 @@ EVENTS = {
     "reconcile": ["step_reconciled"],
     "complete": ["run_completed"],
     "release": ["run_released"],
+    "suspend": ["run_waiting"],
+    "answer": ["request_approved"],
     "fail": ["failure_isolated"],
     "cancel": ["run_cancelled"],
     "redrive": ["run_redriven"],
@@ -64,10 +80,14 @@ LEGAL_MOVES = [(name, state) for state, names in LEGAL.items() for name in sorte
 
 
 def stage(store, state):
-    """A run in `state`, with the lease and fence of its first attempt."""
+    """A run in `state`, with the lease, fence and request of its first attempt."""
     lease = Lease("missing", "token") if state == "missing" else start(store)
     store.record(lease, [result("look")])
     fence = raise_fence(store, lease) if state.endswith("in doubt") else Fence(entry())
+    request = wait(deadline=from_now(store, 1000))
+    if state.startswith("waiting"):
+        store.suspend(lease, "suspended", [request, wait("other?")])
+        go_on_from_waiting(store, lease.run_id, request, state)
     match state.removesuffix(" in doubt"):
         case "queued":
             store.fail(lease, "earlier", setback())
@@ -83,7 +103,31 @@ def stage(store, state):
         case "dead":
             store.fail(lease, "earlier", setback("not_retryable"))
     next_lease = Lease(lease.run_id, new_token())
-    return SimpleNamespace(lease=lease, fence=fence, next_lease=next_lease, next_fence=Fence(entry("mail")))
+    return SimpleNamespace(
+        lease=lease, fence=fence, request=request, next_lease=next_lease, next_fence=Fence(entry("mail"))
+    )
+
+
+def go_on_from_waiting(store, run_id, request, state):
+    def wake():
+        store.answer(run_id, decision(wait("other?")), {})
+        return run_id
+
+    match state.removeprefix("waiting").lstrip(", "):
+        case "past the deadline":
+            advance(store, 1001)
+        case "then answered":
+            store.answer(run_id, decision(request, "denied", "earlier"), {})
+        case "then woken":
+            wake()
+        case "then resumed":
+            claim(store, wake())
+        case "then completed":
+            store.complete(claim(store, wake()), "earlier", "0")
+        case "then cancelled":
+            store.cancel(run_id, "earlier", {})
+        case "then dead":
+            store.fail(claim(store, wake()), "earlier", setback("not_retryable"))
 
 
 @pytest.mark.parametrize("state", LEGAL)
@@ -198,3 +242,47 @@ def test_renewing_keeps_a_lapsed_lease_and_names_the_lost_ones(store):
     advance(store, LEASE + 1)
     assert store.renew("w", "{}", LEASE, [kept, lost]) == [lost]
     assert store.fail(kept, "reaped", setback(if_lapsed=True)) is Verdict.NOT_OWNER
+
+
+def test_an_answer_sent_again_after_the_run_moved_on_is_recognised_and_wakes_nothing(store):
+    lease, answer = start(store), decision(wait())
+    store.suspend(lease, "first", [wait()])
+    store.answer(lease.run_id, answer, {})
+    store.suspend(claim(store, lease.run_id), "second", [wait("next?")])
+    before = dump(store)
+    assert store.answer(lease.run_id, answer, {}) == (Verdict.OK, "")
+    assert store.answer(lease.run_id, decision(wait(), receipt="another"), {}) == (Verdict.REFUSED, "waiting")
+    assert dump(store) == before
+
+
+def test_a_suspension_sent_again_after_its_answer_does_not_put_the_run_back_to_wait(store):
+    lease = start(store)
+    store.suspend(lease, "receipt", [wait()])
+    store.answer(lease.run_id, decision(wait()), {})
+    before = dump(store)
+    assert store.suspend(lease, "receipt", [wait()]) is Verdict.OK
+    assert (dump(store), on_queue(store)) == (before, [lease.run_id])
+
+
+def test_an_answer_that_arrives_while_the_run_replays_is_not_missed(store):
+    lease = start(store)
+    store.suspend(lease, "first", [wait("a?"), wait("b?")])
+    store.answer(lease.run_id, decision(wait("a?")), {})
+    lease = claim(store, lease.run_id)
+    store.answer(lease.run_id, decision(wait("b?")), {})
+    assert (store.queries.status(lease.run_id), on_queue(store)) == ("running", [])
+    assert store.suspend(lease, "second", [wait("b?")]) is Verdict.OK
+    assert (store.queries.status(lease.run_id), on_queue(store)) == ("queued", [lease.run_id])
+    assert (store.queries.inbox(), kinds(store, lease.run_id).count("run_waiting")) == ([], 1)
+
+
+def test_the_earliest_deadline_wakes_a_waiting_run_with_the_attempt_that_it_had(store):
+    lease, approval = start(store), wait(deadline=from_now(store, 1000))
+    store.suspend(lease, "receipt", [approval, wait("nap", "sleep", from_now(store, 5000))])
+    sweep(store)
+    assert on_queue(store) == []
+    advance(store, 1001)
+    sweep(store)
+    assert store.answer(lease.run_id, decision(approval), {}) == (Verdict.REFUSED, "expired")
+    claim(store, lease.run_id)
+    assert store.queries.run(lease.run_id).attempt == 1
