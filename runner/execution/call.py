@@ -56,7 +56,7 @@ class Call:
         self._approved = False
         self._began_before_waits = not place.waiting
         if not (place.halted or attempt.closed):
-            attempt.errors.step_begins()
+            attempt.errors.step_begins(place.trail)
 
         if step.effect == "read":
             arguments = {name: preview(value) for name, value in arguments.items()}
@@ -134,7 +134,8 @@ class Call:
             tries = partial(with_retries, self._try, self.step.retry, self.place, self.mode)
             return await self._site().isolate(self.step.isolate, self.mode, tries)
         except Exception as error:
-            attempt.errors.note(self.slot, self.started, error, attempt.now())
+            if not self.place.over:  # else nobody is left to catch it
+                attempt.errors.note(self.slot, self.started, error, attempt.now())
             raise
 
     def _needs_approval(self) -> bool:

@@ -1,10 +1,11 @@
 """Errors that steps raised into the agent. What the agent did next may rest on them, so they replay too."""
 
 import json
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from persistence.entries import Change, Entry
-from runner.execution.journal import Journal
+from persistence.entries import Change, Entry, Trail
+from runner.execution.journal import ROOT, Journal
 from runner.execution.modes import Mode
 from runner.execution.rebuild import flatten, rebuild
 
@@ -13,9 +14,8 @@ CANCEL_AGAIN_SECONDS = 1.0
 
 @dataclass(frozen=True, slots=True)
 class _Raised:
-    field: str
     error: BaseException
-    steps_before: int
+    steps_before: dict[str, int]  # for each place around the call, how many steps had begun in it
 
 
 class CaughtErrors:
@@ -23,11 +23,12 @@ class CaughtErrors:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._raised: dict[str, _Raised] = {}
-        self._steps = 0
+        # Both are by place, and a place's share includes that of the places inside it.
+        self._raised = defaultdict[str, dict[str, _Raised]](dict)
+        self._steps = Counter[str]()
 
-    def step_begins(self) -> None:
-        self._steps += 1
+    def step_begins(self, trail: Trail) -> None:
+        self._steps.update(_places(trail))
 
     async def replay(self, slot: str, mode: Mode) -> None:
         """Raise what the call in this slot raised before, if anything."""
@@ -39,7 +40,7 @@ class CaughtErrors:
             self._journal.change(Change("drop", field))
             return
         error = rebuild(json.loads(entry.value))
-        self._raised[field] = _Raised(field, error, self._steps)
+        self._track(field, error, entry.trail)
         raise error
 
     def note(self, slot: str, started: Entry, error: BaseException, at: int) -> None:
@@ -50,20 +51,30 @@ class CaughtErrors:
 
     def _keep(self, slot: str, error: BaseException, entry: Entry) -> None:
         field = f"{slot}.error"
-        self._raised[field] = _Raised(field, error, self._steps)
+        self._track(field, error, entry.trail)
         self._journal.change(Change("note", field, entry))
 
-    def take_back(self, failure: BaseException, *, whole_attempt: bool) -> None:
-        """Let the calls behind `failure` run again on the next try."""
+    def _track(self, field: str, error: BaseException, trail: Trail) -> None:
+        raised = _Raised(error, {place: self._steps[place] for place in _places(trail)})
+        for place in raised.steps_before:
+            self._raised[place][field] = raised
+
+    def take_back(self, failure: BaseException, place: str = ROOT) -> None:
+        """`place` has ended with `failure`. Let the calls behind that run again on its next try."""
         causes, context = _reachable(failure, implicit=False), _reachable(failure, implicit=True)
-        raised = list(self._raised.values())
+        raised = self._raised.get(place, {}).copy()
         # Of steps that fail side by side, only one error reaches the agent. The others were not caught.
-        a_step_failed = whole_attempt and any(id(one.error) in causes for one in raised)
-        for one in raised:
-            gone_past = self._steps > one.steps_before
+        a_step_failed = any(id(one.error) in causes for one in raised.values())
+        for field, one in raised.items():
+            gone_past = self._steps[place] > one.steps_before[place]
             if id(one.error) in causes or (not gone_past and (a_step_failed or id(one.error) in context)):
-                self._raised.pop(one.field, None)
-                self._journal.change(Change("drop", one.field))
+                self._journal.change(Change("drop", field))
+                for around in one.steps_before:
+                    self._raised[around].pop(field, None)
+
+
+def _places(trail: Trail) -> list[str]:
+    return [ROOT, *(place for _, place in trail)]
 
 
 def _reachable(error: BaseException, *, implicit: bool) -> set[int]:

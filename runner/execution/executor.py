@@ -117,7 +117,7 @@ class Executor:
             self._recover(attempt, Failing(SuspendFailed("The run was to wait, but that could not be stored.")))
 
     def _recover(self, attempt: Attempt, failing: Failing) -> None:
-        attempt.errors.take_back(failing.error, whole_attempt=True)
+        attempt.errors.take_back(failing.error)
         agent = self._agents.get(attempt.claim.agent)
         failed = FailedAttempt(
             attempt.lease,

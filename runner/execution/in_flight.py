@@ -15,11 +15,13 @@ Interrupt = Callable[[asyncio.Task[Any], asyncio.CancelledError], object]
 
 def run_blocking(place: Place, work: Coroutine[Any, Any, T]) -> T:
     place.attempt.work_began()
+    place.in_flight.add(work)
     try:
         return drive(work)
     except Suspended:
         raise place.suspend_caller() from None
     finally:
+        place.in_flight.discard(work)
         place.attempt.work_ended()
 
 
@@ -31,6 +33,7 @@ async def run_shielded(place: Place, work: Coroutine[Any, Any, T], interrupt: In
     attempt = place.attempt
 
     def ended(task: asyncio.Task[Any]) -> None:
+        place.in_flight.discard(task)
         attempt.tasks.discard(task)
         attempt.step_tasks.discard(task)
         attempt.work_ended()
@@ -39,6 +42,7 @@ async def run_shielded(place: Place, work: Coroutine[Any, Any, T], interrupt: In
 
     attempt.work_began()
     task = asyncio.ensure_future(work)
+    place.in_flight.add(task)
     attempt.tasks.add(task)
     if interrupt:
         attempt.step_tasks.add(task)

@@ -72,7 +72,7 @@ class Site:
         attempt = self.place.attempt
         entry = self.started.finished(self._store(value), attempt.now(), "fallback")
         event = isolation_event(policy.event_name, "degraded", describe(error), lineage_of(error, self.lineage))
-        attempt.errors.take_back(error, whole_attempt=False)
+        attempt.errors.take_back(error, self.slot)
         change = Change(
             "fallback", f"{self.slot}.fallback", entry, {"kind": "failure_isolated", **event, "site": entry.name}
         )

@@ -38,7 +38,8 @@ class Place:
         self.lineage = lineage or Lineage()
         self.owed = attempt.journal.commitments(id)  # those that this pass has yet to replay
         self.waits = {} if scope else attempt.waits  # what it waits for; the places beside it go on meanwhile
-        self.ended = False
+        self.in_flight: set[object] = set()  # a task or a coroutine for each call that has not ended
+        self._ended = False
         self._suspended: set[object] = set()
         self._counts = Counter[str]()
         self._lock = threading.Lock()
@@ -58,6 +59,19 @@ class Place:
         """The commitments that stand in the way of a new write here."""
         inherited = self.scope.parent.unreplayed() if self.scope and self.scope.answers_to_parent else []
         return [*self.owed.values(), *inherited]
+
+    def end(self) -> None:
+        """Its function has returned or raised. Unless it waits, the tasks that it left behind start nothing."""
+        self._ended = not self.waits
+
+    @property
+    def over(self) -> bool:
+        return self.attempt.closed or any(place._ended for place in self._outwards())
+
+    @property
+    def busy(self) -> bool:
+        # A task on a loop that the agent ran and then stopped goes no further until the attempt closes.
+        return any(not isinstance(work, asyncio.Task) or work.get_loop().is_running() for work in self.in_flight.copy())
 
     @property
     def waiting(self) -> bool:
@@ -89,7 +103,7 @@ class Place:
         self.attempt.check_not_draining()
 
     def _called_off(self) -> bool:
-        return any(place.ended or (place.scope and place.scope.failed) for place in self._outwards())
+        return any(place._ended or (place.scope and place.scope.failed) for place in self._outwards())
 
     def _outwards(self) -> Iterator["Place"]:
         place: Place | None = self

@@ -19,7 +19,6 @@ async def with_retries(action: Callable[[], Awaitable[T]], retry: Retry | None, 
         except Exception as error:
             if retry is None or failures >= retry.attempts or not retry.covers(error):
                 raise
-            attempt.errors.take_back(error, whole_attempt=False)
             delay = attempt.backoff(retry.delay(failures, error))
         await mode.until(lambda: place.halted or attempt.draining or attempt.closed, delay)
         place.check_may_start()

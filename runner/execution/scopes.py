@@ -1,5 +1,6 @@
 """Runs code in places of its own: the members of a fan-out or of branches, and isolated functions."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,9 +23,14 @@ async def run_in(place: Place, mode: Mode, fn: Callable[..., Any], *args: Any, *
     reset = current_place.set(place)
     try:
         return await mode.call(fn, *args, **kwargs)
+    except Exception:
+        # What it left in flight, as `gather` does, ends before a retry or a fallback: a write may yet fall into doubt.
+        place.end()
+        await mode.until(lambda: place.attempt.stop or not place.busy, math.inf)
+        raise
     finally:
         current_place.reset(reset)
-        place.ended = not place.waits  # tasks that it left behind start nothing
+        place.end()
         if place.attempt.stop:
             place.attempt.check()
         if place.waits:
@@ -150,6 +156,7 @@ class Parallel:
             try:
                 return await run_in(place, mode, member.fn, *member.args)
             except Exception as error:
+                self._attempt.errors.take_back(error, place_id)
                 raise NodeException(f"{member} failed.", error, lineage) from error
             finally:
                 self._waits.update(place.waits)
@@ -160,8 +167,6 @@ class Parallel:
     def _join(self) -> list[Any]:
         if self._attempt.stop:
             self._attempt.check()
-        for _, error in self._failures:
-            self._attempt.errors.take_back(error, whole_attempt=False)
         if self._failures:  # the waits beside it are dropped: nothing would come of their answers
             raise self._carry(*self._failures[0])
         self._parent.waits.update(self._waits)

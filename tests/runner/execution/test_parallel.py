@@ -216,3 +216,138 @@ def test_fan_out_is_refused_outside_a_run_and_inside_a_step(rig):
     with pytest.raises(RuntimeError, match="only inside a run"):
         fan_out(abs, [1])
     assert "inside another step" in rig.run(lambda: step(effect="read")(lambda: fan_out(abs, [1]))()).failure.message
+
+
+def test_retried_instance_calls_again_every_step_that_failed_side_by_side(rig):
+    down = {"a", "b", "c"}
+
+    @step(effect="read")
+    async def fetch(source):
+        if source in down:
+            down.remove(source)
+            raise ConnectionError(source)
+        return source
+
+    async def unit(item):
+        return await asyncio.gather(*map(fetch, "abc"))
+
+    run = rig.run(lambda: fan_out(unit, [1], retry=Retry(attempts=2, base=0), isolate=Isolate("unit")))
+    assert (run.result, run.degraded) == ([["a", "b", "c"]], 0)
+
+
+def test_step_that_fails_after_its_instance_did_leaves_no_error_for_the_next_try(rig):
+    async def agent():
+        tries, ended = [], asyncio.Event()
+
+        @step(effect="read", name="slow")
+        async def slow():
+            if len(tries) == 1:
+                await ended.wait()
+                await asyncio.to_thread(int)
+                raise ConnectionError("late")
+            return "found"
+
+        async def fail_first_try():
+            await asyncio.sleep(0)
+            if len(tries) == 1:
+                ended.set()
+                raise ConnectionError("early")
+
+        async def unit(item):
+            tries.append(item)
+            return await asyncio.gather(slow(), fail_first_try())
+
+        result = await fan_out(unit, [1], retry=Retry(attempts=2, base=0))
+        if current_run().attempt == 1:
+            raise ConnectionError
+        return result, len(tries)
+
+    run = rig.run(agent)
+    assert (run.attempt, [one.state for one in run.steps]) == (2, ["completed"])
+
+
+def test_steps_of_other_instances_do_not_pin_an_error_that_was_raised_again_as_another(rig):
+    errors = [ConnectionError()]
+
+    @step(effect="read")
+    async def fetch(item):
+        if item == "a" and errors:
+            raise errors.pop()
+        return item
+
+    async def agent():
+        failed, passed = asyncio.Event(), asyncio.Event()
+
+        async def unit(item):
+            if item == "b":
+                await failed.wait()
+                await fetch(item)
+                passed.set()
+                return
+            try:
+                await fetch(item)
+            except ConnectionError:
+                failed.set()
+                await passed.wait()
+                raise TimeoutError("the shop is down") from None
+            failed.set()
+
+        await fan_out(unit, "ab")
+
+    run = rig.run(agent, retry=Retry(attempts=2))
+    assert run.status == "completed"
+
+
+def test_error_of_an_instance_beside_a_doubt_is_not_replayed(rig):
+    async def agent():
+        writing, failed = asyncio.Event(), asyncio.Event()
+
+        @step(effect="once", name="pay", reconcile=lambda: "paid")
+        async def pay():
+            writing.set()
+            await failed.wait()
+            raise TimeoutError
+
+        @step(effect="read", name="fetch")
+        async def fetch():
+            if current_run().attempt == 1:
+                await writing.wait()
+                raise KeyError("a bug that a deploy has fixed since")
+            return "found"
+
+        async def read():
+            try:
+                return await fetch()
+            finally:
+                failed.set()
+
+        return await branches({"pay": pay, "read": read})
+
+    assert rig.run(agent).result == {"pay": "paid", "read": "found"}
+
+
+def test_fallback_is_not_taken_while_a_write_of_its_scope_may_yet_fall_into_doubt(rig):
+    async def agent():
+        writing, failed = asyncio.Event(), asyncio.Event()
+
+        @step(effect="once", name="pay", reconcile=lambda: "paid")
+        async def pay():
+            writing.set()
+            await failed.wait()
+            await asyncio.to_thread(int)
+            raise TimeoutError
+
+        async def check():
+            if current_run().attempt == 1:
+                await writing.wait()
+                failed.set()
+                raise ConnectionError
+
+        @Isolate("checkout", fallback="not paid")
+        async def checkout():
+            return await asyncio.gather(pay(), check())
+
+        return await checkout()
+
+    run = rig.run(agent)
+    assert (run.result, run.degraded) == (["paid", None], 0)
