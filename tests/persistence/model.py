@@ -29,7 +29,8 @@ class ModelRun:
     token: str | None = None
     lapses_at: float = 0
     settled_at: float = 0
-    receipt: str | None = None
+    receipt: str | None = None  # of the last transition that ended a lease
+    order_receipt: str | None = None  # of the last cancel, redrive or resolve
     fences: dict = field(default_factory=dict)  # step key -> the fence's token
     orphaned: bool = False  # the fences are those of an earlier lease
     journal: set = field(default_factory=set)
@@ -102,13 +103,13 @@ class ModelRun:
     def complete(self, token, receipt):
         if verdict := self._bars_owner(token, receipt):
             return verdict
-        return REFUSED if self.fences else self._move("completed", receipt)
+        return REFUSED if self.fences else self._end_lease("completed", receipt)
 
     def release(self, token, receipt, delay):
         if verdict := self._bars_owner(token, receipt):
             return verdict
         self.resuming = True
-        return self._move("queued", receipt, delay)
+        return self._end_lease("queued", receipt, delay)
 
     def suspend(self, token, receipt, waits):
         if verdict := self._bars_owner(token, receipt):
@@ -119,8 +120,8 @@ class ModelRun:
         self.requests, self.resuming = {wait.id for wait in unanswered}, True
         self.in_inbox = any(wait.for_person for wait in unanswered)
         if len(unanswered) < len(waits):
-            return self._move("queued", receipt)
-        self._move("waiting", receipt)
+            return self._end_lease("queued", receipt)
+        self._end_lease("waiting", receipt)
         self.due_at = min((wait.deadline for wait in waits if wait.deadline), default=None)
         return OK
 
@@ -129,23 +130,22 @@ class ModelRun:
             return verdict
         if if_lapsed and not self.lapsed:
             return NOT_OWNER
-        return self._move("dead", receipt) if dead else self._move("queued", receipt, delay)
+        return self._end_lease("dead", receipt) if dead else self._end_lease("queued", receipt, delay)
 
     # An operator's
 
     def cancel(self, receipt):
-        return self._bars_operator(receipt, self.status in UNSETTLED) or self._move("cancelled", receipt)
+        return self._bars_operator(receipt, self.status in UNSETTLED) or self._move("cancelled")
 
     def redrive(self, receipt, delay):
-        return self._bars_operator(receipt, self.status == "dead") or self._move("queued", receipt, delay)
+        return self._bars_operator(receipt, self.status == "dead") or self._move("queued", delay)
 
     def resolve(self, receipt, step_key, fence, applied, requeue):
         if verdict := self._bars_operator(receipt, self.status != "running" and self.fences.get(step_key) == fence):
             return verdict
-        self.receipt = receipt
         self._end_doubt(step_key, fence, applied)
         if requeue and not self.fences and self.status in {"dead", "queued"}:
-            self._move("queued", receipt)
+            self._move("queued")
         return OK
 
     def answer(self, receipt, wait):
@@ -160,7 +160,7 @@ class ModelRun:
         self.requests.remove(wait.id)
         self.in_inbox &= bool(self.requests)
         if self.status == "waiting":
-            self.status, self.due_at = "queued", None
+            self._move("queued")
         return OK
 
     # Time's
@@ -177,14 +177,22 @@ class ModelRun:
         return None if self.owned_by(token) else NOT_OWNER
 
     def _bars_operator(self, receipt, allowed):
+        """The verdict on an order that will not act. Of one that will, the receipt is kept."""
         if self.status == EXPIRED:
             return MISSING
-        if receipt == self.receipt:
+        if receipt == self.order_receipt:
             return OK
-        return None if allowed else REFUSED
+        if not allowed:
+            return REFUSED
+        self.order_receipt = receipt
+        return None
 
-    def _move(self, status, receipt, delay=0):
-        self.status, self.receipt, self.settled_at, self.orphaned = status, receipt, self.now, True
+    def _end_lease(self, status, receipt, delay=0):
+        self.receipt = receipt
+        return self._move(status, delay)
+
+    def _move(self, status, delay=0):
+        self.status, self.settled_at, self.orphaned = status, self.now, True
         self.due_at = self.now + delay if delay else None
         if status not in UNSETTLED:
             self.requests, self.in_inbox = set(), False

@@ -39,6 +39,7 @@ DEEP_STATES = {
     "reconcile ok when running",
     "resolve ok when dead",
     "redrive ok when dead",
+    "redrive resent",
     "suspend refused when running",
     "suspend not_owner when running",
     "suspend ok when waiting",
@@ -391,6 +392,18 @@ class StoreMachine(RuleBasedStateMachine):
     @rule(age=st.integers(1, 40))
     def replay_much_later(self, age):
         self.deliver(*back(self.requests, age))
+
+    @when("running")
+    @rule()
+    def resend_a_redrive_after_the_run_died_again(self):
+        self.die()
+        self.redrive(0)
+        order = self.requests[-1]
+        self.claim()
+        self.die()
+        self.deliver(*order)
+        assert self.record_of(self.run)["status"] == "dead", "one redrive acted twice"
+        self.reached["redrive resent"] += 1
 
     @when("queued")
     @rule()

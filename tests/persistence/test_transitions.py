@@ -286,3 +286,19 @@ def test_the_earliest_deadline_wakes_a_waiting_run_with_the_attempt_that_it_had(
     assert store.answer(lease.run_id, decision(approval), {}) == (Verdict.REFUSED, "expired")
     claim(store, lease.run_id)
     assert store.queries.run(lease.run_id).attempt == 1
+
+
+@pytest.mark.parametrize("name", ["redrive", "resolve"])
+def test_an_order_sent_again_after_the_run_died_again_does_not_revive_it(store, name):
+    it = stage(store, "dead in doubt")
+    TRANSITIONS[name](store, it)
+    store.fail(claim(store, it.lease.run_id), "died again", setback("not_retryable"))
+    before = dump(store)
+    assert (TRANSITIONS[name](store, it), dump(store)) == (Verdict.OK, before)
+
+
+def test_an_owners_receipt_outlasts_an_operators_order(store):
+    it = stage(store, "dead")
+    store.redrive(it.lease.run_id, "receipt", {})
+    before = dump(store)
+    assert (store.fail(it.lease, "earlier", setback("not_retryable")), dump(store)) == (Verdict.OK, before)
