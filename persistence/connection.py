@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 import redis
+from redis.sentinel import MasterNotFoundError
 
-from persistence.errors import InvalidInput, StoreRefused, StoreUnavailable
-
-POOL_SIZE = 64
-SOCKET_TIMEOUT_SECONDS = 5
+from persistence.errors import StoreRefused, StoreUnavailable
+from persistence.urls import pool_for, without_secrets
 
 _PASSING_REPLIES = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "TRYAGAIN", "UNBLOCKED")
 
@@ -21,29 +19,15 @@ class Connection:
     def __init__(self, client: redis.Redis, address: str, revive: Callable[[], None] | None = None) -> None:
         self.client = client
         self.address = address
+        self.takes_script_flags = False  # fakeredis does not
         self._revive = revive
 
     @classmethod
     def to(cls, url: str, revive: Callable[[], None] | None = None) -> Self:
         """`revive` is called when the server cannot be reached, to start it again."""
-        try:
-            pool = redis.BlockingConnectionPool.from_url(
-                url,
-                max_connections=POOL_SIZE,
-                socket_timeout=SOCKET_TIMEOUT_SECONDS,
-                socket_connect_timeout=SOCKET_TIMEOUT_SECONDS,
-                protocol=2,
-                decode_responses=True,
-                encoding_errors="replace",
-            )
-            pool.connection_class(**pool.connection_kwargs)  # an unknown option fails here, not at first use
-        except (ValueError, TypeError, redis.RedisError):
-            # The library's message may quote part of a password.
-            raise InvalidInput(
-                "The Redis URL cannot be read. It looks like redis://user:password@host:6379/0, rediss://... "
-                "or unix:///path, with special characters in the password percent-encoded."
-            ) from None
-        return cls(redis.Redis(connection_pool=pool), _without_secrets(url), revive)
+        connection = cls(redis.Redis(connection_pool=pool_for(url)), without_secrets(url), revive)
+        connection.takes_script_flags = True
+        return connection
 
     @contextmanager
     def reach(self) -> Iterator[Any]:
@@ -65,6 +49,11 @@ class Connection:
             # A demoted primary keeps its clients. Only a new connection finds the new one.
             self.client.connection_pool.disconnect(inuse_connections=False)
             return StoreUnavailable(f"Redis at {self.address} is a read-only replica. Point Runner at the primary.")
+        if isinstance(error, MasterNotFoundError):  # its message is a dump of every client's settings
+            return StoreUnavailable(
+                f"No Sentinel at {self.address} names a primary. Check that they run, the name in RUNNER_REDIS_URL, "
+                "and its sentinel_password if they ask for one."
+            )
         if isinstance(error, redis.ResponseError):
             kind = StoreUnavailable if said.startswith(_PASSING_REPLIES) else StoreRefused
             return kind(f"Redis at {self.address} answered: {said}.")
@@ -76,8 +65,3 @@ class Connection:
 
     def close(self) -> None:
         self.client.connection_pool.disconnect()
-
-
-def _without_secrets(url: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

@@ -33,6 +33,17 @@ class Lease:
 
 
 @dataclass(frozen=True, slots=True)
+class Company:
+    """What else runs in the process that makes a claim."""
+
+    suspect_at: int = 0  # a run with so many crashes is not to be claimed here; 0 admits all
+    alone: bool = False
+
+
+ANY_COMPANY = Company()
+
+
+@dataclass(frozen=True, slots=True)
 class Delivery:
     """A Dramatiq message that a worker has fetched and not yet acked."""
 

@@ -1,6 +1,7 @@
 """The store's upkeep, in which every worker takes part: the sweep, lapsed leases, and what workers leave behind."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -13,6 +14,14 @@ from persistence.records import to_microseconds
 from persistence.scripts import Scripts
 
 BATCH_RUNS = 200
+PING_SECONDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Lapsed:
+    lease: Lease
+    worker: str
+    worker_end: str  # how it ended, if its supervisor saw that
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +29,7 @@ class Swept:
     """What one sweep found."""
 
     next_in: float  # seconds until there is more to do, as far as is known
-    lapsed: list[tuple[Lease, str]]  # each with its worker
+    lapsed: list[Lapsed]
     marks: dict[str, int]  # for each queue: every message sent before this time has been fetched, or lost
     backlogged: list[str]
 
@@ -39,7 +48,7 @@ class Housekeeping:
         )
         return Swept(
             next_in=math.inf if next_in < 0 else next_in / 1e6,
-            lapsed=[(Lease(run_id, token), worker) for run_id, token, worker in lapsed],
+            lapsed=[Lapsed(Lease(run_id, token), worker, end) for run_id, token, worker, end in lapsed],
             marks={queue: mark for queue, (_, mark) in zip(marks, heads, strict=True)},
             backlogged=[queue for queue, (waiting, _) in zip(marks, heads, strict=True) if waiting],
         )
@@ -52,6 +61,13 @@ class Housekeeping:
             except redis.ResponseError:
                 return math.inf
 
+    def bury(self, worker: str, how: str) -> None:
+        """Hand the runs of a dead worker to the reapers, without waiting for its leases to lapse."""
+        cursor = None
+        while cursor != "0":
+            _, (cursor,) = self._scripts.call("lapse_if_held", worker, how, cursor or "0")
+        self.forget_workers(leaving=worker)
+
     def forget_workers(self, leaving: str = "") -> None:
         self._scripts.call("forget_workers", leaving)
 
@@ -62,9 +78,19 @@ class Housekeeping:
         """Yield each ring of the bell as a topic and a subject: first ("listening", ""), and ("", "") when idle."""
         with self._connection.reach() as client, client.pubsub() as subscription:
             subscription.subscribe(self._keys.bell)
+            heard = time.monotonic()
             while True:
                 message = subscription.get_message(timeout=idle_seconds)
                 if message is None:
+                    # A host that vanishes closes no connection, so only an unanswered ping shows it.
+                    if (silence := time.monotonic() - heard) > 2 * PING_SECONDS:
+                        raise redis.TimeoutError("No answer to a ping")
+                    if silence > PING_SECONDS:
+                        subscription.ping()
+                    yield "", ""
+                    continue
+                heard = time.monotonic()
+                if message["type"] == "pong":
                     yield "", ""
                 elif message["type"] == "subscribe":
                     yield "listening", ""

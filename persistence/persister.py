@@ -2,13 +2,25 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from persistence._diagnostics import Guard, Logger
-from persistence.entries import Change, Claim, Delivery, Entry, Fence, Lease, Setback, Standing, new_token
+from persistence.entries import (
+    ANY_COMPANY,
+    Change,
+    Company,
+    Delivery,
+    Entry,
+    Fence,
+    Lease,
+    Setback,
+    Standing,
+    new_token,
+)
 from persistence.errors import StoreRefused, StoreUnavailable
 from persistence.scripts import Verdict
-from persistence.store import Store
+from persistence.store import ClaimAnswer, Store
 
 T = TypeVar("T")
 
@@ -35,8 +47,16 @@ class RunPersister:
             self._log("error", f"Could not {what}", error=str(error))
             raise
 
-    def claim(self, lease: Lease, seconds: float, worker: str, delivery: Delivery | None = None) -> Claim | None:
-        return self._answer("claim the run", lease, lambda: self.store.claim(lease, seconds, worker, delivery), None)
+    def claim(
+        self,
+        lease: Lease,
+        seconds: float,
+        worker: str,
+        delivery: Delivery | None = None,
+        company: Company = ANY_COMPANY,
+    ) -> ClaimAnswer:
+        claim = partial(self.store.claim, lease, seconds, worker, delivery, company)
+        return self._answer("claim the run", lease, claim, None)
 
     def renew(self, worker: str, info: str, seconds: float, leases: Sequence[Lease]) -> list[Lease] | None:
         """The leases that were lost, or None if nothing is known. It does not wait: the next heartbeat is the retry."""

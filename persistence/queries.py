@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from persistence.connection import Connection
@@ -48,10 +49,8 @@ class Queries:
         return status
 
     def run(self, run_id: str) -> Run:
-        with self._connection.reach() as client:
-            record, fences = (
-                client.pipeline().hgetall(self._keys.run + run_id).hgetall(self._keys.fences + run_id).execute()
-            )
+        hashes = self._read_together("HGETALL", self._keys.run + run_id, "HGETALL", self._keys.fences + run_id)
+        record, fences = (dict(zip(flat[::2], flat[1::2], strict=True)) for flat in hashes)
         if "status" not in record:
             raise RunNotFound(run_id)
         # A fence under a live lease is a write in flight.
@@ -106,7 +105,7 @@ class Queries:
     def history(self, run_id: str, skip: int = 0) -> list[Event]:
         """A run's events, oldest first."""
         with self._connection.reach() as client:
-            pipeline = client.pipeline().hget(self._keys.run + run_id, "agent")
+            pipeline = client.pipeline(transaction=False).hget(self._keys.run + run_id, "agent")
             agent, events = pipeline.lrange(self._keys.history + run_id, skip, -1).execute()
         if agent is None:
             raise RunNotFound(run_id)
@@ -135,11 +134,11 @@ class Queries:
 
     def unfinished(self, queues: Sequence[str]) -> int:
         """About how many runs of these queues are running, due or awaiting a retry. Zero is exact."""
-        with self._connection.reach() as client:
-            pipeline = client.pipeline()
-            for queue in queues:
-                pipeline.zcard(self._keys.sent + queue).scard(self._keys.begun + queue)
-            return int(sum(pipeline.execute()))
+        counts = (("ZCARD", self._keys.sent + queue, "SCARD", self._keys.begun + queue) for queue in queues)
+        return sum(self._read_together(*chain.from_iterable(counts)))
+
+    def _read_together(self, *commands_and_keys: str) -> list[Any]:
+        return list(self._scripts.call("read_together", *commands_and_keys)[1][0])
 
     def _entry_in(self, key: str, field: str) -> Entry | None:
         with self._connection.reach() as client:

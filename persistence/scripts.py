@@ -11,10 +11,17 @@ from typing import Any
 import redis
 
 from persistence.connection import Connection
+from persistence.errors import StoreUnavailable
 from persistence.keys import Keys
 from persistence.records import Event, to_microseconds
 
 Argument = str | int
+
+REPLICA_WAIT_MILLISECONDS = 1000
+
+# A full Redis refuses new runs, and nothing else: accepted runs must be able to finish, expire and be purged.
+KEEPS_GOING_WHEN_FULL = "#!lua flags=allow-oom\n"
+_FLAGS = {"enqueue_if_new": "#!lua\n"} | dict.fromkeys(("overview", "page", "read_together"), "#!lua flags=no-writes\n")
 
 
 class Verdict(Enum):
@@ -24,6 +31,7 @@ class Verdict(Enum):
     NOT_OWNER = "not_owner"
     REFUSED = "refused"  # the run is in no state for it
     MISSING = "missing"
+    SUSPECT = "suspect"  # the run may be what kills its workers, and is not for one that has other runs
     UNAVAILABLE = "unavailable"  # the persister's word: the store did not answer
 
 
@@ -38,20 +46,35 @@ class Scripts:
         self._source = cache(self._compose)
 
     def call(self, name: str, *arguments: Argument) -> tuple[Verdict, list[Any]]:
+        with self._connection.reach() as client:
+            return self._call(client, name, arguments)
+
+    def call_replicated(self, name: str, *arguments: Argument, replicas: int) -> Verdict:
+        """Like `call`, but an OK counts only once so many replicas have the change."""
+        with self._connection.reach() as client, client.client() as one_connection:  # WAIT is for its own connection
+            verdict, _ = self._call(one_connection, name, arguments)
+            if verdict is Verdict.OK and (found := one_connection.wait(replicas, REPLICA_WAIT_MILLISECONDS)) < replicas:
+                raise StoreUnavailable(
+                    f"{found} replicas of Redis at {self._connection.address} answered, "
+                    f"and RUNNER_FENCE_REPLICAS asks for {replicas}."
+                )
+        return verdict
+
+    def _call(self, client: Any, name: str, arguments: tuple[Argument, ...]) -> tuple[Verdict, list[Any]]:
         source, sha = self._source(name)
         call = (1, self._keys.format, to_microseconds(self.clock_shift), *arguments)
-        with self._connection.reach() as client:
-            try:
-                verdict, events, *values = client.evalsha(sha, *call)
-            except redis.exceptions.NoScriptError:
-                verdict, events, *values = client.eval(source, *call)
+        try:
+            verdict, events, *values = client.evalsha(sha, *call)
+        except redis.exceptions.NoScriptError:
+            verdict, events, *values = client.eval(source, *call)
         if self.on_event:
             for event in events:
                 self.on_event(Event.decode(*event))
         return Verdict(verdict), values
 
     def _compose(self, name: str) -> tuple[str, str]:
-        source = self._keys.as_lua() + _read("prelude") + _read(name)
+        flags = _FLAGS.get(name, KEEPS_GOING_WHEN_FULL) if self._connection.takes_script_flags else ""
+        source = flags + self._keys.as_lua() + _read("prelude") + _read(name)
         return source, hashlib.sha1(source.encode()).hexdigest()
 
 

@@ -3,10 +3,22 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from persistence.connection import Connection
-from persistence.entries import FOR_PEOPLE, Change, Claim, Delivery, Entry, Fence, Lease, Setback, Standing
+from persistence.entries import (
+    ANY_COMPANY,
+    FOR_PEOPLE,
+    Change,
+    Claim,
+    Company,
+    Delivery,
+    Entry,
+    Fence,
+    Lease,
+    Setback,
+    Standing,
+)
 from persistence.errors import StoreRefused
 from persistence.housekeeping import Housekeeping
 from persistence.keys import FORMAT_VERSION, Keys
@@ -26,6 +38,8 @@ class EnqueueKey:
 
 NO_KEY = EnqueueKey()
 
+ClaimAnswer = Claim | Literal[Verdict.SUSPECT] | None
+
 
 class Store:
     """One namespace of one Redis. Any call may raise `StoreUnavailable`.
@@ -33,8 +47,9 @@ class Store:
     A `receipt` is a random token for one request: a transition that meets its own receipt has been made already.
     """
 
-    def __init__(self, connection: Connection, namespace: str) -> None:
+    def __init__(self, connection: Connection, namespace: str, fence_replicas: int = 0) -> None:
         self.connection = connection
+        self.fence_replicas = fence_replicas
         self.keys = Keys(namespace)
         self.scripts = Scripts(connection, self.keys)
         self.queries = Queries(connection, self.keys, self.scripts)
@@ -59,13 +74,19 @@ class Store:
         verdict, holder = self.scripts.call("enqueue_if_new", *header, *(part for run in runs for part in run))
         return verdict, holder[0] if holder else None
 
-    def claim(self, lease: Lease, seconds: float, worker: str, delivery: Delivery | None = None) -> Claim | None:
+    def claim(
+        self,
+        lease: Lease,
+        seconds: float,
+        worker: str,
+        delivery: Delivery | None = None,
+        company: Company = ANY_COMPANY,
+    ) -> ClaimAnswer:
         ack = (delivery.queue, delivery.message_id) if delivery else ("", "")
-        verdict, values = self.scripts.call(
-            "claim_if_due", lease.run_id, lease.token, to_microseconds(seconds), worker, *ack
-        )
+        claimant = (to_microseconds(seconds), worker, *ack, company.suspect_at, int(company.alone))
+        verdict, values = self.scripts.call("claim_if_due", lease.run_id, lease.token, *claimant)
         if verdict is not Verdict.OK:
-            return None
+            return verdict if verdict is Verdict.SUSPECT else None
         agent, attempt, run_input, at, has_journal, crashes, doubt_since, accepted_at = values
         return Claim(lease, agent, attempt, run_input, at, bool(has_journal), crashes, doubt_since, accepted_at)
 
@@ -79,7 +100,10 @@ class Store:
         return self._as_owner("record_if_owner", lease, *_flatten(changes))
 
     def raise_fence(self, lease: Lease, fence: Fence, changes: Sequence[Change] = ()) -> Verdict:
-        return self._as_owner("raise_fence_if_owner", lease, fence.entry.step_key, fence.encode(), *_flatten(changes))
+        call = ("raise_fence_if_owner", lease.run_id, lease.token, fence.entry.step_key, fence.encode())
+        if self.fence_replicas:
+            return self.scripts.call_replicated(*call, *_flatten(changes), replicas=self.fence_replicas)
+        return self.scripts.call(*call, *_flatten(changes))[0]
 
     def lower_fence(self, lease: Lease, fence: Fence, result: Entry | None) -> Verdict:
         """Report a write's result, or with None that it did not apply. It is taken even if the verdict is NOT_OWNER."""

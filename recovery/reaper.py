@@ -56,7 +56,8 @@ class Reaper:
         if self._outage or self._clock() - started > self._lease / 3:
             self._outage, self._reap_from = False, self._clock() + self._lease
             return swept
-        for lease, worker in swept.lapsed:
-            lost = WorkerLost(f"Worker {worker} stopped renewing its lease: it was killed, frozen or cut off.")
-            self._recovery.recover(FailedAttempt(lease, lost, if_lapsed=True))
+        for lapsed in swept.lapsed:
+            end = lapsed.worker_end or "stopped renewing its lease: it was killed, frozen or cut off"
+            lost = WorkerLost(f"Worker {lapsed.worker} {end}.")
+            self._recovery.recover(FailedAttempt(lapsed.lease, lost, if_lapsed=True))
         return swept

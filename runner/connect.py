@@ -19,7 +19,7 @@ def open_store(settings: Settings, *, create: bool) -> OpenStore:
     """Starts the embedded server if there is no URL, and says nothing to Redis yet."""
     if settings.redis_url:
         connection = Connection.to(settings.redis_url)
-        return OpenStore(Store(connection, settings.namespace), connection.close)
+        return OpenStore(Store(connection, settings.namespace, settings.fence_replicas), connection.close)
 
     server = EmbeddedServer(settings.data_dir, create=create)
     connection = Connection.to(server.url, revive=server.ensure_running)
@@ -28,4 +28,4 @@ def open_store(settings: Settings, *, create: bool) -> OpenStore:
         connection.close()
         server.close()
 
-    return OpenStore(Store(connection, settings.namespace), close)
+    return OpenStore(Store(connection, settings.namespace, settings.fence_replicas), close)

@@ -20,3 +20,11 @@ def check_queue(name: str) -> str:
     if name.endswith((".DQ", ".XQ", ".msgs")):
         raise InvalidInput(f"The queue name {name!r} has an ending that Dramatiq keeps for itself.")
     return name
+
+
+def to_address(text: str, what: str) -> tuple[str, int]:
+    """PORT is on loopback; HOST:PORT and [HOST]:PORT are where they say."""
+    host, colon, port = text.rpartition(":")
+    if not (re.fullmatch("[0-9]{1,5}", port) and int(port) <= 65_535) or (colon and not host):
+        raise InvalidInput(f"{what} is {text!r}. Write a port such as 9191, or a host and port such as 0.0.0.0:9191.")
+    return host.strip("[]") or "127.0.0.1", int(port)

@@ -3,13 +3,14 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from persistence.errors import InvalidInput
 from runner.durations import to_seconds
+from runner.names import to_address
 
 Seconds = Annotated[float, BeforeValidator(lambda value: to_seconds(value, "It"))]
 
@@ -18,6 +19,15 @@ def _namespace(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.:-]{1,100}", name):
         raise ValueError("Use up to 100 letters, digits and _ . : -")
     return name
+
+
+def _lower(value: object) -> str:
+    return str(value).lower()
+
+
+def _address(text: str) -> str:
+    to_address(text, "It")
+    return text
 
 
 def _with_home(path: Path) -> Path:
@@ -44,6 +54,10 @@ class Settings(BaseSettings):
     retention: Seconds = 7 * 86_400
     store_wait: Seconds = 60
     drain_timeout: Seconds = 30
+    fence_replicas: int = Field(default=0, ge=0)
+    log_format: Annotated[Literal["human", "json"], BeforeValidator(_lower)] = "human"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
+    http: Annotated[str, AfterValidator(_address)] | None = None
 
     def __init__(self, **values: Any) -> None:
         # A .env file is shared with other programs, so only arguments can be held to known names.

@@ -1,4 +1,5 @@
 local id, token, lease, worker, queue, message = arg(), arg(), tonumber(arg()), arg(), arg(), arg()
+local suspect_at, alone = tonumber(arg()), arg()
 local run = load(id)
 
 -- The message is acked here: from now on either the lease answers for the run, or the message was a duplicate.
@@ -15,7 +16,10 @@ local read = redis.call('HMGET', run.key, 'due_at', 'resuming', 'input', 'crashe
 
 if not owns(run, token) then
   if run.status ~= 'queued' or (tonumber(read[1] or 0) or 0) > now then return reply('refused') end
+  -- It stays as it is, so the sweep offers it again until a process of its own has claimed it.
+  if suspect_at > 0 and (tonumber(read[4] or 0) or 0) >= suspect_at then return reply('suspect') end
 
+  if alone == '1' then redis.call('HSET', run.key, 'alone', token) end
   if read[1] then unschedule(run) end
   -- A run that was handed back, or waited, goes on with the attempt that it had.
   if read[2] then redis.call('HDEL', run.key, 'resuming') else run.attempt = run.attempt + 1 end

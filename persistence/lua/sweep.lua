@@ -26,12 +26,13 @@ end)
 each_up_to(now - retention, STATUS .. 'completed', erase)
 each_up_to(now - retention, STATUS .. 'cancelled', erase)
 
+-- The leases of a worker that is known to be dead are scored 0, and are reaped even while others get their grace.
 local lapsed = {}
-if arg() == '1' then
-  each_run_up_to(now, LEASES, function(run)
-    lapsed[#lapsed + 1] = {run.id, run.token or '', redis.call('HGET', run.key, 'worker') or ''}
-  end)
-end
+each_run_up_to(arg() == '1' and now or 0, LEASES, function(run)
+  local worker = redis.call('HMGET', run.key, 'worker', 'worker_end')
+  local known_dead = tonumber(redis.call('ZSCORE', LEASES, run.id)) == 0
+  lapsed[#lapsed + 1] = {run.id, run.token or '', worker[1] or '', known_dead and worker[2] or ''}
+end)
 
 -- A run is sent again if it is still unclaimed although its queue had moved past it a while ago.
 -- The caller keeps that mark between sweeps, which gives a worker that just fetched the time to claim.

@@ -11,9 +11,9 @@ from rich.text import Text
 from runner import plain_text
 
 STYLES = {
-    **dict.fromkeys(("completed", "run_completed"), "green"),
+    **dict.fromkeys(("completed", "run_completed", "ok"), "green"),
     **dict.fromkeys(("running", "started"), "cyan"),
-    **dict.fromkeys(("waiting", "fallback", "failure_isolated"), "yellow"),
+    **dict.fromkeys(("waiting", "fallback", "failure_isolated", "warning"), "yellow"),
     **dict.fromkeys(("dead", "failed", "unreadable"), "red"),
     **dict.fromkeys(("in_doubt", "write_in_doubt"), "bold magenta"),
     "cancelled": "dim",

@@ -4,18 +4,23 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from runner.names import check_queue
+from runner.names import check_queue, to_address
 
 
 def worker(
     app: Annotated[str, Argument(metavar="APP", help="The app, as module[:name] or a .py path.")],
-    threads: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Runs at a time.")] = 8,
+    processes: Annotated[int, Option(metavar="N", min=1, max=256, help="Worker processes.")] = 1,
+    threads: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Runs at a time in each process.")] = 8,
     queue: Annotated[
         list[str] | None, Option(metavar="Q", help="A queue to serve; repeat it for more. [default: default]")
     ] = None,
     burst: Annotated[bool, Option("--burst", help="End once nothing is running, due or awaiting a retry.")] = False,
+    http: Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve /metrics, /livez and /readyz.")] = None,
 ) -> None:
     """Execute runs. SIGTERM or Ctrl-C lets the steps in flight finish; a second one ends the wait."""
     from runner.worker.daemon import serve
 
-    serve(app, list(dict.fromkeys(map(check_queue, queue or ["default"]))), threads, burst=burst)
+    if http is not None:
+        to_address(http, "--http")
+    queues = list(dict.fromkeys(map(check_queue, queue or ["default"])))
+    serve(app, queues, processes, threads, burst=burst, http=http)

@@ -5,12 +5,13 @@ import contextvars
 import inspect
 import sys
 import types
+from collections import deque
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from persistence._diagnostics import Guard, Logger
-from persistence.entries import Claim, Delivery, Lease, new_token
+from persistence.entries import ANY_COMPANY, Claim, Company, Delivery, Lease, new_token
 from persistence.persister import RunPersister
 from persistence.scripts import Verdict
 from recovery.errors import RunTimeout, SuspendFailed, UnknownAgent, WorkerLost
@@ -22,6 +23,8 @@ from runner.execution.modes import wait_on_loop
 from runner.execution.place import Place, current_place
 from runner.execution.signals import Abandoned, Failing, HandBack, InDoubt, StillInDoubt, Stop, Suspended
 from runner.execution.waits import announcements
+
+DURATIONS_KEPT = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +47,12 @@ class Executor:
         *,
         worker: str,
         lease: float,
+        company: Company = ANY_COMPANY,
     ) -> None:
         self.attempts: dict[Lease, Attempt] = {}
+        self.suspects = deque[str]()  # runs that were left unclaimed for the sake of the others
+        self.durations = deque[tuple[str, float]](maxlen=DURATIONS_KEPT)  # agent and seconds, for each attempt
+        self._company = company
         self._agents = agents
         self._persister = persister
         self._recovery = recovery
@@ -56,7 +63,10 @@ class Executor:
 
     def execute(self, run_id: str, delivery: Delivery | None = None) -> Outcome | None:
         """Make one attempt. None if the run is not there to be claimed."""
-        claim = self._persister.claim(Lease(run_id, new_token()), self._lease, self._worker, delivery)
+        claim = self._persister.claim(Lease(run_id, new_token()), self._lease, self._worker, delivery, self._company)
+        if claim is Verdict.SUSPECT:
+            self.suspects.append(run_id)
+            return None
         if claim is None:
             self._log("debug", "Run not claimed", run=run_id)
             return None
@@ -73,7 +83,11 @@ class Executor:
                 self._settle(attempt, outcome)
             return outcome
         finally:
-            self.attempts.pop(claim.lease, None)
+            self._end(attempt)
+
+    def _end(self, attempt: Attempt) -> None:
+        if self.attempts.pop(attempt.lease, None):
+            self.durations.append((attempt.claim.agent, attempt.elapsed()))
 
     def _begin(self, claim: Claim) -> Attempt:
         return Attempt(claim, self._persister)
@@ -166,7 +180,7 @@ class Executor:
         attempt.halt(Abandoned("the attempt was cut short"))
         attempt.cancel_tasks()
         self._settle(attempt, outcome)
-        self.attempts.pop(attempt.lease, None)
+        self._end(attempt)
 
 
 def _outcome(attempt: Attempt, ending: Completed | BaseException) -> Outcome:

@@ -134,6 +134,13 @@ def wait_on_loop(awaitable: Awaitable[T]) -> T:
     return asyncio.run_coroutine_threadsafe(capture(), _loop()).result()()
 
 
+def loop_answers(seconds: float) -> bool:
+    """False if something blocks the process's event loop."""
+    answered = threading.Event()
+    _loop().call_soon_threadsafe(answered.set)
+    return answered.wait(seconds)
+
+
 def _raiser(error: BaseException) -> Callable[[], Any]:
     def raise_it() -> None:
         raise error

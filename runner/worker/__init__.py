@@ -1,1 +1,1 @@
-"""The daemon: delivers runs to the executor, keeps leases alive, and sweeps."""
+"""The daemon: a supervisor, and the child processes that execute runs, keep leases alive and sweep."""

@@ -1,17 +1,26 @@
-"""What `--burst` shows: a progress bar on a terminal, then a summary."""
+"""`--burst`: when it is over, a progress bar on a terminal, and a summary."""
 
 import sys
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Sequence
 
-_IF_ANY = {"degraded": "isolated", "waiting": "suspended"}
+from persistence.store import Store
+from runner.settings import Settings
+
+_WORDS = {"completed": "completed", "dead": "dead", "requeued": "retried"}
+_WORDS_IF_ANY = {"degraded": "isolated", "waiting": "suspended"}
+_ADVICE = {"dead": "runner dlq list", "waiting": "runner inbox"}
 
 
-class BurstDisplay:
-    """Its methods write to the terminal and may block, so the daemon calls them through an outbox."""
+class Burst:
+    """The methods that show something may block on the terminal, so the daemon calls them through an outbox."""
 
-    def __init__(self) -> None:
-        self._started = time.monotonic()
+    def __init__(self, store: Store, settings: Settings, queues: Sequence[str]) -> None:
+        self._store = store
+        self._settings = settings
+        self._queues = queues
+        self._started = self._answered = time.monotonic()
         self._bar = None
         if sys.stderr.isatty():
             from rich import progress
@@ -21,21 +30,32 @@ class BurstDisplay:
             self._bar = progress.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
             self._task = self._bar.add_task("", total=None)
 
-    def update(self, tally: Mapping[str, int], unfinished: int) -> None:
+    def unfinished(self) -> int:
+        """About how many runs of its queues are running, due or awaiting a retry, on any worker. Zero is exact."""
+        overdue = self._store.housekeeping.sweep(self._settings.retention, {}, reap=False).next_in == 0
+        count = self._store.queries.unfinished(self._queues) or int(overdue)
+        self._answered = time.monotonic()
+        return count
+
+    @property
+    def out_of_patience(self) -> bool:
+        return time.monotonic() - self._answered > self._settings.store_wait
+
+    def show_progress(self, tally: Counter[str], unfinished: int) -> None:
         if self._bar:
-            done = tally.get("completed", 0) + tally.get("dead", 0)
+            done = tally["completed"] + tally["dead"]
             self._bar.update(self._task, completed=done, total=done + unfinished, description=_counts(tally))
             self._bar.start()
             self._bar.refresh()
 
-    def finish(self, tally: Mapping[str, int]) -> None:
+    def show_summary(self, tally: Counter[str]) -> None:
         if self._bar:
             self._bar.stop()
-        advice = " See: runner dlq list" if tally.get("dead") else " See: runner inbox" if tally.get("waiting") else ""
-        print(f"{_counts(tally)} in {time.monotonic() - self._started:.1f} s.{advice}", flush=True)
+        advice = " and ".join(command for outcome, command in _ADVICE.items() if tally[outcome])
+        seconds = time.monotonic() - self._started
+        print(f"{_counts(tally)} in {seconds:.1f} s.{advice and f' See: {advice}'}", flush=True)
 
 
-def _counts(tally: Mapping[str, int]) -> str:
-    words = {"completed": "completed", "dead": "dead", "requeued": "retried"}
-    words |= {outcome: word for outcome, word in _IF_ANY.items() if tally.get(outcome)}
-    return ", ".join(f"{tally.get(outcome, 0):,} {word}" for outcome, word in words.items())
+def _counts(tally: Counter[str]) -> str:
+    words = _WORDS | {outcome: word for outcome, word in _WORDS_IF_ANY.items() if tally[outcome]}
+    return ", ".join(f"{tally[outcome]:,} {word}" for outcome, word in words.items())

@@ -1,72 +1,91 @@
-"""The life of `runner worker`: start, serve until a signal or the end of a burst, drain, exit."""
+"""The life of `runner worker`: check the app and the store, supervise until a signal or the end of a burst, exit."""
 
-import atexit
 import logging
-import os
 import signal
 import sys
-import threading
-import time
+import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 
 from persistence.errors import StoreUnavailable
+from persistence.persister import RunPersister
+from persistence.store import Store
+from runner.client import PATIENCE_SECONDS
+from runner.connect import open_store
+from runner.doctor import check_server
+from runner.names import to_address
+from runner.settings import Settings
 from runner.worker import logs
-from runner.worker.burst import BurstDisplay
-from runner.worker.loading import load_app
+from runner.worker.burst import Burst
+from runner.worker.exiting import Exit
+from runner.worker.messages import Orders
 from runner.worker.outbox import Outbox, flush
-from runner.worker.process import FLUSH_SECONDS, WorkerProcess
+from runner.worker.supervisor import Supervisor
 
-TICK_SECONDS = 0.05
-EXIT_SECONDS = 3.0
+log = logging.getLogger("runner")
+
+TICK_SECONDS = 0.25
+BURST_TICK_SECONDS = 0.05
+FLUSH_SECONDS = 2.0
 
 
-def serve(spec: str, queues: Sequence[str], threads: int, *, burst: bool) -> None:
-    atexit.register(_exit_if_done)
+def serve(app: str, queues: Sequence[str], processes: int, threads: int, *, burst: bool, http: str | None) -> None:
+    leaving = Exit()
     outboxes = [logs.queue_all_logging(), terminal := Outbox("terminal")]
-    app = load_app(spec)
-    logs.log_to_stderr(logging.CRITICAL if burst and sys.stderr.isatty() else logging.INFO)
-    signals: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda number, _: signals.append(number))
+    with ExitStack() as stack:
+        stack.callback(flush, outboxes, FLUSH_SECONDS)
+        log_lock = stack.enter_context(tempfile.TemporaryFile())
+        orders = Orders(app, tuple(queues), threads, burst and sys.stderr.isatty(), log_lock.fileno())
+        supervisor = Supervisor(orders, processes)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: supervisor.shut_down())
+        opened = stack.enter_context(ExitStack())  # closed last: the embedded server must outlive the children
+        stack.callback(supervisor.close)
 
-    process = WorkerProcess(app, queues, threads)
-    display = BurstDisplay()
-    process.start()
-    answered = time.monotonic()
-    while not signals:
-        if burst:
-            try:
-                if not (unfinished := process.unfinished()):
-                    break
-                answered = time.monotonic()
-                terminal.post(partial(display.update, dict(process.tally), unfinished))
-            except StoreUnavailable:
-                if time.monotonic() - answered > app.settings.store_wait:
-                    raise
-        time.sleep(TICK_SECONDS)
+        while not (supervisor.app_settings or supervisor.finished):
+            supervisor.tick(TICK_SECONDS)
+        if settings := supervisor.app_settings:
+            logs.log_to_stderr(settings, orders)
+            store = _open(settings, opened)
+            if address := http or settings.http:
+                from runner.worker.endpoints import serve_endpoints
 
-    process.drain()
-    deadline = time.monotonic() + app.settings.drain_timeout
-    while not process.idle and len(signals) < 2 and time.monotonic() < deadline:
-        time.sleep(TICK_SECONDS / 5)
-    process.stop()
-    if burst:
-        terminal.post(partial(display.finish, dict(process.tally)))
-    terminal.post(sys.stdout.flush)
-    flush(outboxes, FLUSH_SECONDS)
-
-    # The app's exit hooks get their turn, but neither they nor a stuck thread can keep the process.
-    _done.set()
-    timer = threading.Timer(EXIT_SECONDS, _exit_if_done)
-    timer.daemon = True
-    timer.start()
+                serve_endpoints(*to_address(address, "--http"), supervisor, store)
+            supervisor.begin(store)
+            if burst:
+                _work_off(Burst(store, settings, queues), supervisor, terminal)
+            while not supervisor.finished:
+                supervisor.tick(TICK_SECONDS)
+        if supervisor.failure:
+            raise supervisor.failure
+    leaving.arm()
 
 
-_done = threading.Event()
+def _open(settings: Settings, stack: ExitStack) -> Store:
+    """Unlike any later outage, one at the start is an error: it is most likely a wrong URL."""
+    opened = open_store(settings, create=True)
+    stack.callback(opened.close)
+    store, persister = opened.store, RunPersister(opened.store, patience=PATIENCE_SECONDS)
+    persister.insist("open the store", lambda: store.check_format(create=True))
+    for finding in persister.insist("check the store", lambda: check_server(store)):
+        if finding.level == "warning":
+            log.warning(finding.message, extra={"check": finding.check})
+    return store
 
 
-def _exit_if_done() -> None:
-    """Ends the process ahead of logging's own exit hook, which waits for the lock of a blocked handler."""
-    if _done.is_set():
-        os._exit(0)
+def _work_off(burst: Burst, supervisor: Supervisor, terminal: Outbox) -> None:
+    while not supervisor.finished:
+        supervisor.tick(BURST_TICK_SECONDS)
+        if supervisor.shutting_down:
+            continue
+        try:
+            if unfinished := burst.unfinished():
+                terminal.post(partial(burst.show_progress, supervisor.tally.by_outcome(), unfinished))
+            else:
+                supervisor.shut_down()
+        except StoreUnavailable as error:
+            if burst.out_of_patience:
+                supervisor.failure = error
+                supervisor.shut_down()
+    terminal.post(partial(burst.show_summary, supervisor.tally.by_outcome()))

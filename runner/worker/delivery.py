@@ -3,17 +3,19 @@
 import json
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from dramatiq import Actor, Consumer, Message, MessageProxy, Worker
-from dramatiq.brokers.redis import RedisBroker
+from dramatiq.brokers.redis import RedisBroker, _scripts
 from dramatiq.worker import WorkerThread
 
 from persistence.entries import Delivery
 from persistence.errors import StoreUnavailable
+from persistence.scripts import KEEPS_GOING_WHEN_FULL
 from persistence.store import Store
 from runner.worker.slots import Slots
 
@@ -28,21 +30,32 @@ class Deliverer:
     def __init__(
         self, store: Store, worker: str, queues: Sequence[str], threads: int, execute: Callable[[str, Delivery], object]
     ) -> None:
-        self.slots = Slots(threads)
+        self._slots = Slots(threads)
         self._execute = execute
         self._busy: dict[threading.Thread, str] = {}
         self._lock = threading.Lock()
-        self._abandoned: list[WorkerThread] = []
+        self._abandoned: dict[WorkerThread, float] = {}
 
-        broker = _Broker(store, worker, self.slots)
+        broker = _Broker(store, worker, self._slots)
         Actor(self._run, broker=broker, actor_name=ACTOR, queue_name=queues[0], priority=0, options={})
         for queue in queues:
             broker.declare_queue(queue)
-            self.slots.ring(queue)
+            self._slots.ring(queue)
         self._worker = Worker(broker, worker_threads=threads)
 
     def start(self) -> None:
         self._worker.start()
+
+    def ring(self, queue: str) -> None:
+        self._slots.ring(queue)
+
+    def close(self) -> None:
+        """Fetch no more."""
+        self._slots.close()
+
+    @property
+    def idle(self) -> bool:
+        return self._slots.idle
 
     def stop(self) -> None:
         self._worker.stop(timeout=0)
@@ -54,13 +67,16 @@ class Deliverer:
             if not self._free_slot(thread, run_id):
                 return  # it has come back by itself, and may be on another run
             thread.stop()
-            self._abandoned = [*(one for one in self._abandoned if one.is_alive()), thread]
+            self._abandoned = {one: at for one, at in self._abandoned.items() if one.is_alive()} | {
+                thread: time.monotonic()
+            }
             self._worker.workers.remove(thread)
             self._worker._add_worker()
 
     @property
-    def stuck_threads(self) -> int:
-        return sum(thread.is_alive() for thread in self._abandoned)
+    def stuck_for(self) -> Sequence[float]:
+        """The seconds since each abandoned thread that still lives was abandoned."""
+        return [time.monotonic() - at for thread, at in self._abandoned.items() if thread.is_alive()]
 
     def _run(self, message_id: str, queue: str) -> None:
         thread, run_id = threading.current_thread(), message_id.partition(".")[0]
@@ -75,7 +91,7 @@ class Deliverer:
         if self._busy.get(thread) != run_id:
             return False
         del self._busy[thread]
-        self.slots.give_back(1)
+        self._slots.give_back(1)
         return True
 
 
@@ -85,6 +101,7 @@ class _Broker(RedisBroker):
     def __init__(self, store: Store, worker: str, slots: Slots) -> None:
         client, namespace = store.connection.client, store.keys.broker
         super().__init__(client=client, namespace=namespace, middleware=[], maintenance_chance=0)  # type: ignore[no-untyped-call]
+        self.scripts["dispatch"] = client.register_script(KEEPS_GOING_WHEN_FULL + _scripts["dispatch"].decode())
         self.broker_id = worker
         self.store = store
         self.slots = slots

@@ -1,19 +1,17 @@
 """Puts every logger of the process behind a bounded queue."""
 
+import fcntl
 import logging
 import sys
-import time
 from collections.abc import Mapping
 from functools import partial, partialmethod
-from typing import Any
 
 from persistence._diagnostics import Logger, losses
-from recovery.masking import mask
-from runner import plain_text
 from runner.execution.attempt import log_context
+from runner.settings import Settings
+from runner.worker.log_formats import HumanFormatter, JsonFormatter
+from runner.worker.messages import Orders
 from runner.worker.outbox import Outbox
-
-_RECORD_FIELDS = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
 
 
 def queue_all_logging() -> Outbox:
@@ -39,32 +37,31 @@ def queue_all_logging() -> Outbox:
     return outbox
 
 
-def log_to_stderr(level: int) -> None:
+def log_to_stderr(settings: Settings, orders: Orders) -> None:
     """The default, for an app that has set up no logging of its own."""
     if not logging.root.handlers:
-        handler = logging.StreamHandler(sys.stderr)
-        handler.setFormatter(HumanFormatter())
+        handler = _SharedStderr(orders.log_lock)
+        handler.setFormatter(JsonFormatter() if settings.log_format == "json" else HumanFormatter())
         logging.root.addHandler(handler)
-        logging.root.setLevel(level)
-        logging.getLogger("dramatiq").setLevel(max(level, logging.WARNING))
+        logging.root.setLevel(logging.CRITICAL if orders.quiet else settings.log_level.upper())
+        logging.getLogger("dramatiq").setLevel(max(logging.root.level, logging.WARNING))
 
 
-class HumanFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        context = "".join(f" {name}={_quoted(value)}" for name, value in context_of(record).items())
-        clock = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
-        line = plain_text.one_line(f"{clock} {record.levelname:<7} {record.getMessage()}{context}")
-        if record.exc_info:
-            line += "\n" + plain_text.lines(mask(self.formatException(record.exc_info), 16_000))
-        return line
+class _SharedStderr(logging.Handler):
+    """A long line reaches a pipe in pieces, so a worker's processes take turns. The lock of a killed one is dropped."""
 
+    def __init__(self, lock: int) -> None:
+        super().__init__()
+        self._turn = lock
 
-def context_of(record: logging.LogRecord) -> dict[str, Any]:
-    return {name: value for name, value in vars(record).items() if name not in _RECORD_FIELDS}
-
-
-def _quoted(value: object) -> str:
-    return repr(value) if isinstance(value, str) and " " in value else str(value)
+    def emit(self, record: logging.LogRecord) -> None:
+        line = f"{self.format(record)}\n"
+        fcntl.lockf(self._turn, fcntl.LOCK_EX)
+        try:
+            sys.stderr.write(line)
+            sys.stderr.flush()
+        finally:
+            fcntl.lockf(self._turn, fcntl.LOCK_UN)
 
 
 class QueuedLogger:

@@ -2,48 +2,54 @@
 
 import logging
 import os
-import re
-import secrets
 import socket
 import threading
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, deque
 from contextlib import suppress
+from typing import TypeVar
 
-from persistence._diagnostics import Logger
+from persistence._diagnostics import Logger, losses
+from persistence.entries import Company
 from persistence.errors import StoreUnavailable
 from persistence.persister import RunPersister
 from persistence.records import Event, WorkerInfo
 from recovery.queued_failure import QueuedFailureRecovery
 from recovery.reaper import Reaper
 from runner.app import App
-from runner.client import PATIENCE_SECONDS
 from runner.connect import open_store
 from runner.execution.executor import Executor
+from runner.settings import Settings
 from runner.worker.delivery import Deliverer
 from runner.worker.logs import QueuedLogger
+from runner.worker.messages import Orders, Outcome, Report
 from runner.worker.observers import Observers
 from runner.worker.outbox import flush
+from runner.worker.quarantine import SUSPECT_AT_CRASHES, Cell
 from runner.worker.upkeep import Upkeep
 
 log = logging.getLogger("runner")
 
+T = TypeVar("T")
+
 GIVE_UP_SECONDS = 2.0
 FLUSH_SECONDS = 2.0
+STUCK_SECONDS = 30.0
+OUTCOMES_KEPT = 100_000
 
-
-def new_worker_id() -> str:
-    return f"{re.sub(r'[^A-Za-z0-9.-]', '-', socket.gethostname())[:40]}-{secrets.token_hex(4)}"
+_OUTCOMES = {"run_completed": "completed", "run_waiting": "waiting", "run_released": "released"}
 
 
 class WorkerProcess:
-    """Creating one opens the store, and raises `StoreUnavailable` if that fails. Later outages it rides out."""
+    """It rides out any outage of the store, one at its start included."""
 
-    def __init__(self, app: App, queues: Sequence[str], threads: int) -> None:
-        settings = self._settings = app.settings
-        self.info = WorkerInfo(new_worker_id(), socket.gethostname(), os.getpid(), threads, [*queues], [*app._agents])
-        self.tally = Counter[str]()  # attempts by outcome
-        self._tallying = threading.Lock()
+    def __init__(self, app: App, settings: Settings, orders: Orders) -> None:
+        worker, queues, suspects = orders.worker, orders.queues, orders.suspects
+        threads = len(suspects) or orders.threads
+        self.info = WorkerInfo(worker, socket.gethostname(), os.getpid(), threads, [*queues], [*app._agents])
+        self._in_cell = bool(suspects)
+        self.leaving = False
+        self._outcomes = deque[Outcome](maxlen=OUTCOMES_KEPT)
+        self._losses_reported = Counter[str]()
 
         self._observers = Observers(app._observers)
         self._outboxes = [*self._observers.outboxes]
@@ -54,15 +60,21 @@ class WorkerProcess:
 
         self._open = open_store(settings, create=True)
         store = self._store = self._open.store
-        RunPersister(store, patience=PATIENCE_SECONDS).insist("open the store", lambda: store.check_format(create=True))
         store.scripts.on_event = self._on_event
 
         persister = RunPersister(store, logger, patience=settings.store_wait)
         recovery = QueuedFailureRecovery(persister, logger)
         reaper = Reaper(store.housekeeping, recovery, queues, lease=settings.lease, retention=settings.retention)
-        self._executor = Executor(app._agents, persister, recovery, logger, worker=self.info.id, lease=settings.lease)
-        self._deliverer = Deliverer(store, self.info.id, queues, threads, self._executor.execute)
-        self._upkeep = Upkeep(self.info, settings.lease, persister, self._executor, reaper, self._deliverer)
+        company = Company(alone=len(suspects) == 1) if suspects else Company(suspect_at=SUSPECT_AT_CRASHES)
+        executor = self._executor = Executor(
+            app._agents, persister, recovery, logger, worker=worker, lease=settings.lease, company=company
+        )
+        self._deliverer = (
+            Cell(suspects, executor.execute)
+            if suspects
+            else Deliverer(store, worker, queues, threads, executor.execute)
+        )
+        self._upkeep = Upkeep(self.info, settings.lease, persister, executor, reaper, self._deliverer)
 
     def start(self) -> None:
         self._upkeep.start()
@@ -70,27 +82,44 @@ class WorkerProcess:
         serving = {"agents": ",".join(self.info.agents), "queues": ",".join(self.info.queues)}
         log.info("Worker started", extra={"worker": self.info.id, **serving, "threads": self.info.threads})
 
-    def unfinished(self) -> int:
-        """About how many runs of its queues are running, due or awaiting a retry, on any worker. Zero is exact."""
-        overdue = self._store.housekeeping.sweep(self._settings.retention, {}, reap=False).next_in == 0
-        return self._store.queries.unfinished(self.info.queues) or int(overdue)
+    def report(self) -> Report:
+        lost = Counter({kind: losses[kind] for kind in ("contained", "dropped")})
+        newly_lost, self._losses_reported = lost - self._losses_reported, lost
+        return Report(
+            in_touch=bool(self._upkeep.in_touch),
+            leaving=self.leaving,
+            running=len(self._executor.attempts),
+            stuck_threads=len(self._deliverer.stuck_for),
+            outcomes=Counter(_take_all(self._outcomes)),
+            durations=_take_all(self._executor.durations),
+            suspects=_take_all(self._executor.suspects),
+            losses=newly_lost,
+        )
+
+    @property
+    def clogged(self) -> bool:
+        """Whether it is time to be rid of stuck threads. Not at the first: it may yet report a write's result."""
+        stuck_for = self._deliverer.stuck_for
+        return len(stuck_for) > self.info.threads or max(stuck_for, default=0) > STUCK_SECONDS
 
     def drain(self) -> None:
         """Take no more runs, and hand back each of the present ones at its next step."""
-        self._deliverer.slots.close()
+        self._deliverer.close()
         self._executor.drain()
-        if runs := len(self._executor.attempts):
+        if not self.leaving and (runs := len(self._executor.attempts)):
             log.info("Draining: the steps in flight may finish", extra={"runs": runs})
+        self.leaving = True
 
     @property
-    def idle(self) -> bool:
-        return self._deliverer.slots.idle and not self._executor.attempts
+    def finished(self) -> bool:
+        return (self.leaving or self._in_cell) and self._deliverer.idle and not self._executor.attempts
 
     def stop(self) -> None:
-        """After `drain`: give up whatever still runs, and leave, in a bounded time whatever the store does."""
-        leaving = threading.Thread(target=self._leave, name="runner-leave", daemon=True)
-        leaving.start()
-        leaving.join(GIVE_UP_SECONDS)
+        """Give up whatever still runs, and leave, in a bounded time whatever the store does."""
+        self.leaving = True
+        farewell = threading.Thread(target=self._leave, name="runner-leave", daemon=True)
+        farewell.start()
+        farewell.join(GIVE_UP_SECONDS)
         self._upkeep.stop()
         self._deliverer.stop()
         log.info("Worker stopped", extra={"worker": self.info.id})
@@ -106,8 +135,12 @@ class WorkerProcess:
             self._store.housekeeping.forget_workers(leaving=self.info.id)
 
     def _on_event(self, event: Event) -> None:
-        outcome = {"run_completed": "completed", "run_waiting": "waiting"}.get(event["kind"]) or event.get("outcome")
-        if outcome:
-            with self._tallying:
-                self.tally[outcome] += 1
+        if outcome := _OUTCOMES.get(event["kind"]) or event.get("outcome"):
+            category = event["caught_exception"]["category"] if "caught_exception" in event else None
+            self._outcomes.append(Outcome(event["agent"], outcome, event.get("reason") or "", category or ""))
         self._observers.notify(event)
+
+
+def _take_all(items: deque[T]) -> list[T]:
+    """Safe while other threads append."""
+    return [items.popleft() for _ in range(len(items))]

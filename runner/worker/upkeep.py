@@ -13,6 +13,7 @@ from runner.execution.attempt import Attempt
 from runner.execution.executor import Executor
 from runner.execution.signals import Abandoned
 from runner.worker.delivery import Deliverer
+from runner.worker.quarantine import Cell
 
 log = logging.getLogger("runner")
 
@@ -34,9 +35,9 @@ class Upkeep:
         persister: RunPersister,
         executor: Executor,
         reaper: Reaper,
-        deliverer: Deliverer,
+        deliverer: Deliverer | Cell,
     ) -> None:
-        self.in_touch = True  # whether the store answered the last time that it was asked
+        self.in_touch: bool | None = None  # whether the store answered the last time that it was asked
         self._info = info
         self._lease = lease
         self._persister = persister
@@ -51,7 +52,8 @@ class Upkeep:
     def start(self) -> None:
         self._beat()
         self._heartbeat = self._repeat(self._beat, first_in=self._lease / 3)
-        for duty in (self._sweep, self._listen, self._enforce_timeouts, self._forget_workers):
+        shared = (self._sweep, self._forget_workers) if self._info.queues else ()  # a cell minds only its own runs
+        for duty in (self._listen, self._enforce_timeouts, *shared):
             self._repeat(duty)
 
     def stop(self) -> None:
@@ -80,7 +82,7 @@ class Upkeep:
         return thread
 
     def _note_outage(self, error: StoreUnavailable) -> None:
-        if self.in_touch and not self._stopped.is_set():
+        if self.in_touch is not False and not self._stopped.is_set():
             self.in_touch = False
             log.error("The store is unavailable", extra={"error": str(error)})
 
@@ -99,11 +101,11 @@ class Upkeep:
     def _sweep(self) -> float:
         self._sweep_now.clear()
         swept = self._reaper.sweep()
-        if not self.in_touch:
-            self.in_touch = True
+        if self.in_touch is False:
             log.info("The store is back")
+        self.in_touch = True
         for queue in swept.backlogged:  # in case that a ring of the bell was missed
-            self._deliverer.slots.ring(queue)
+            self._deliverer.ring(queue)
         time.sleep(SHORTEST_SWEEP_SECONDS)
         self._sweep_now.wait(min(swept.next_in, IDLE_SWEEP_SECONDS, self._lease / 3) - SHORTEST_SWEEP_SECONDS)
         return 0
@@ -113,7 +115,7 @@ class Upkeep:
             if self._stopped.is_set():
                 break
             if topic == "queue" and subject in self._info.queues:
-                self._deliverer.slots.ring(subject)
+                self._deliverer.ring(subject)
             elif topic in ("due", "listening"):
                 self._sweep_now.set()
             elif topic == "cancel":

@@ -431,7 +431,7 @@ class StoreMachine(RuleBasedStateMachine):
             waited = run.status == "waiting"
             run.sweep()
             self.reached["woken by a deadline"] += waited and run.status == "queued"
-        assert [lease for lease, _ in swept.lapsed] == [Lease(run.id, run.token) for run in self.runs if run.lapsed]
+        assert [one.lease for one in swept.lapsed] == [Lease(run.id, run.token) for run in self.runs if run.lapsed]
         self.check_no_run_is_lost()
         self.reached["resent"] += before == ([], None) and bool(stages.on_queue(self.store))
 

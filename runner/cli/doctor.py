@@ -1,0 +1,25 @@
+"""`runner doctor`."""
+
+from runner.cli import options
+from runner.cli.output import Exit, print_json
+from runner.connect import open_store
+from runner.settings import Settings
+
+
+def doctor(json: options.Json = False) -> Exit:
+    """Check that Redis is set up to keep Runner's promises. Exits 1 if there is a warning."""
+    from runner.doctor import examine
+
+    opened = open_store(Settings(), create=False)
+    try:
+        findings = examine(opened.store)
+    finally:
+        opened.close()
+    if json:
+        print_json(findings)
+    else:
+        from runner.cli.screen import show, state, table
+
+        show(f"Store: {opened.store.connection.address}")
+        table(("", "", ""), ((state(one.level), one.check, one.message) for one in findings), fold=True)
+    return Exit.REFUSED if any(finding.level == "warning" for finding in findings) else Exit.DONE

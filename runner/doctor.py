@@ -1,0 +1,116 @@
+"""Checks that the store keeps what it acknowledges, on which every promise rests, and that runs are being served."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from persistence.errors import StoreRefused
+from persistence.keys import FORMAT_VERSION
+from persistence.records import Record
+from persistence.server_facts import ServerFacts
+from persistence.store import Store
+
+OLDEST_MAJOR_VERSION = 7
+NEARLY_FULL = 0.85
+
+Level = Literal["ok", "unknown", "warning"]
+Result = tuple[Level, str]
+
+
+@dataclass(frozen=True)
+class Finding(Record):
+    check: str
+    level: Level
+    message: str
+
+
+def examine(store: Store) -> list[Finding]:
+    findings = [*check_server(store), Finding("format", *_format(store))]
+    if any(finding.level == "warning" for finding in findings if finding.check in ("version", "format")):
+        return findings  # nothing more can be read
+    return [*findings, *(Finding("queues", *result) for result in _queues(store))]
+
+
+def check_server(store: Store) -> list[Finding]:
+    if (server := ServerFacts.ask(store.connection)) is None:
+        return [Finding("server", "unknown", "This Redis user may not run INFO, so the server is unchecked.")]
+    return [
+        Finding("version", *_version(server)),
+        Finding("persistence", *_persistence(server)),
+        Finding("eviction", *_eviction(server)),
+        Finding("memory", *_memory(server)),
+        Finding("replication", *_replication(server, store.fence_replicas)),
+    ]
+
+
+def _version(server: ServerFacts) -> Result:
+    if int(server.version.partition(".")[0]) < OLDEST_MAJOR_VERSION:
+        return "warning", f"{server.product} {server.version} is too old. Runner needs {OLDEST_MAJOR_VERSION} or later."
+    return "ok", f"{server.product} {server.version}."
+
+
+def _persistence(server: ServerFacts) -> Result:
+    if server.disk_failing:
+        return "warning", "Redis's last write to its disk failed. Look at its log, and at the free space."
+    if not server.append_only:
+        return "warning", (
+            "Redis keeps no append-only file: a restart loses runs, and can repeat a write. "
+            "Set appendonly yes and appendfsync always."
+        )
+    if server.fsync is None:
+        return "unknown", "The append-only file is on, but appendfsync cannot be read. It should be always."
+    if server.fsync != "always":
+        return "warning", (
+            f"Redis has appendfsync {server.fsync}: a crash of its machine loses the latest changes, and can repeat "
+            "a write. Set appendfsync always."
+        )
+    return "ok", "Every change is on disk before it is acknowledged."
+
+
+def _eviction(server: ServerFacts) -> Result:
+    # Runner's keys have no time to live, so the volatile policies leave them alone.
+    if server.eviction.startswith("allkeys"):
+        return "warning", (
+            f"Redis has maxmemory-policy {server.eviction}: when full, it deletes runs and fences. Set noeviction."
+        )
+    return "ok", f"With maxmemory-policy {server.eviction}, no run is evicted."
+
+
+def _memory(server: ServerFacts) -> Result:
+    used = f"Redis uses {server.used_bytes / 2**20:,.0f} MiB"
+    if not server.max_bytes:
+        return "ok", f"{used}, and has no maxmemory."
+    used += f" of {server.max_bytes / 2**20:,.0f} MiB."
+    if server.used_bytes >= NEARLY_FULL * server.max_bytes:
+        return "warning", (
+            f"{used} When full, it refuses new runs. Raise maxmemory, shorten RUNNER_RETENTION or purge dead letters."
+        )
+    return "ok", used
+
+
+def _replication(server: ServerFacts, fence_replicas: int) -> Result:
+    counts = f"Replicas: {server.replicas}. RUNNER_FENCE_REPLICAS: {fence_replicas}."
+    if not server.primary:
+        return "warning", "This server is a replica. Point RUNNER_REDIS_URL at the primary, or at its Sentinels."
+    if fence_replicas > server.replicas:
+        return "warning", f"{counts} No once step can start until enough replicas are back."
+    if fence_replicas < server.replicas:
+        return "warning", f"{counts} A failover to a replica that a fence has not reached can repeat a write."
+    return "ok", counts if server.replicas else "There are no replicas, and so no failover."
+
+
+def _format(store: Store) -> Result:
+    try:
+        store.check_format(create=False)
+    except StoreRefused as refusal:
+        return "warning", str(refusal)
+    return "ok", f"This Runner can read the store (format {FORMAT_VERSION})."
+
+
+def _queues(store: Store) -> Iterator[Result]:
+    unserved = [queue for queue in store.queries.overview().queues if queue.ready and not queue.workers]
+    for queue in unserved:
+        remedy = f"Start one: runner worker APP --queue {queue.name}"
+        yield "warning", f"Queue {queue.name} has {queue.ready:,} ready and no worker. {remedy}"
+    if not unserved:
+        yield "ok", "Every queue with ready runs has a worker."

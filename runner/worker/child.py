@@ -1,0 +1,96 @@
+"""The life of one child of the supervisor: load the app, serve, drain, exit."""
+
+import logging
+import math
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from persistence.errors import RunnerError
+from runner.execution.modes import loop_answers
+from runner.settings import Settings
+from runner.worker import logs
+from runner.worker.exiting import Exit
+from runner.worker.loading import load_app
+from runner.worker.messages import Command, Orders
+from runner.worker.outbox import Outbox, flush
+from runner.worker.process import FLUSH_SECONDS, WorkerProcess
+
+log = logging.getLogger("runner")
+
+REPORT_SECONDS = 0.2
+DRAINING_REPORT_SECONDS = 0.02
+
+Inbox = queue.SimpleQueue[Settings | Command]
+
+
+def main(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    line, inbox, leaving = Connection(descriptor), Inbox(), Exit()
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the whole group, and is the supervisor's to count
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    orders: Orders = line.recv()
+    threading.Thread(target=_listen, args=[line, inbox], name="runner-supervisor", daemon=True).start()
+
+    outboxes = [logs.queue_all_logging(), terminal := Outbox("terminal")]
+    try:
+        app = load_app(orders.app)
+        _tell(line, app.settings)
+        settings = inbox.get()
+        assert isinstance(settings, Settings)
+        logs.log_to_stderr(settings, orders)
+        process = WorkerProcess(app, settings, orders)
+    except RunnerError as error:
+        _tell(line, error)
+    else:
+        signal.signal(signal.SIGTERM, lambda *_: inbox.put(Command.DRAIN))
+        process.start()
+        _serve(process, line, inbox, settings.drain_timeout)
+        process.stop()
+        _tell(line, process.report())
+    terminal.post(sys.stdout.flush)
+    flush(outboxes, FLUSH_SECONDS)
+    leaving.arm()
+
+
+def _serve(process: WorkerProcess, line: Connection, inbox: Inbox, drain_timeout: float) -> None:
+    deadline, command = math.inf, None
+    while command is not Command.STOP and not process.finished and time.monotonic() < deadline:
+        _tell(line, process.report())
+        try:
+            command = inbox.get(timeout=DRAINING_REPORT_SECONDS if process.leaving else REPORT_SECONDS)
+        except queue.Empty:
+            command = None
+        if command:
+            process.drain()
+            deadline = min(deadline, time.monotonic() + drain_timeout)
+        elif process.clogged and not process.leaving:
+            log.warning("Recycling this process: threads that timed out are still stuck")
+            process.drain()
+            # Its replacement is serving, so healthy steps may take their time, unless they are on a blocked loop.
+            deadline = math.inf if loop_answers(seconds=1) else time.monotonic() + drain_timeout
+
+
+def _listen(line: Connection, inbox: Inbox) -> None:
+    try:
+        inbox.put(line.recv())
+    except (EOFError, OSError):
+        os._exit(0)  # it has taken no run yet
+    with suppress(EOFError, OSError):
+        while True:
+            inbox.put(line.recv())
+    inbox.put(Command.DRAIN)  # the supervisor is gone
+
+
+def _tell(line: Connection, message: object) -> None:
+    with suppress(OSError):  # `_listen` deals with a supervisor that is gone
+        line.send(message)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,81 @@
+"""A child process, as the supervisor holds it."""
+
+import multiprocessing
+import re
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from persistence.errors import RunnerError
+from runner.settings import Settings
+from runner.worker.messages import Command, Orders, Report
+
+LAST_WORDS_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Ended:
+    code: int
+
+    def __str__(self) -> str:
+        if self.code >= 0:
+            return f"exited with code {self.code}"
+        return f"was ended by signal {-self.code} ({signal.strsignal(-self.code)})"
+
+
+News = Settings | RunnerError | Report | Ended
+
+
+class Child:
+    """Creating one starts it. `hear` is called, from other threads, with all that it says and last with its end."""
+
+    def __init__(self, orders: Orders, hear: Callable[["Child", News], None]) -> None:
+        self.id = f"{re.sub(r'[^A-Za-z0-9.-]', '-', socket.gethostname())[:40]}-{secrets.token_hex(4)}"
+        self.suspects = orders.suspects
+        self.born = time.monotonic()
+        self.started = False  # it has been told to take runs
+        self.report: Report | None = None
+        self.refusal: RunnerError | None = None
+        self.silence = 0.0  # seconds since its last report
+        self.hung = False
+        self._hear = hear
+
+        self._line, theirs = multiprocessing.Pipe()
+        # Until the child has its handler, Ctrl-C would end it with a traceback. The mask is inherited.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            with theirs:
+                command = [sys.executable, "-P", "-m", "runner.worker.child", str(theirs.fileno())]
+                self.process = subprocess.Popen(command, pass_fds=[theirs.fileno(), orders.log_lock])
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self.send(replace(orders, worker=self.id))
+        threading.Thread(target=self._watch, name="runner-child", daemon=True).start()
+
+    @property
+    def serves_queues(self) -> bool:
+        """Or is starting in order to."""
+        return not (self.suspects or (self.report and self.report.leaving))
+
+    def send(self, message: Orders | Settings | Command) -> None:
+        with suppress(OSError):  # its end is on its way
+            self._line.send(message)
+
+    def _watch(self) -> None:
+        reader = threading.Thread(target=self._read, name="runner-child-line", daemon=True)
+        reader.start()
+        code = self.process.wait()
+        reader.join(LAST_WORDS_SECONDS)  # a process that the app forked may hold the line open
+        self._hear(self, Ended(code))
+
+    def _read(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self._hear(self, self._line.recv())

@@ -1,0 +1,106 @@
+"""Prometheus metrics: this worker's, summed over its processes, and the store's, read at each scrape."""
+
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, Histogram, Metric, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from persistence._diagnostics import losses
+from persistence.errors import StoreUnavailable
+from persistence.store import Store
+from runner.worker.supervisor import Supervisor
+
+DURATION_BUCKETS_SECONDS = (0.01, 0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600)
+
+Samples = Iterable[tuple[tuple[str, ...], float]]
+
+
+def registry_for(supervisor: Supervisor, store: Store) -> CollectorRegistry:
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    registry = CollectorRegistry()
+    durations = Histogram(
+        "runner_attempt_duration_seconds",
+        "From a claim to its outcome.",
+        ["agent"],
+        buckets=DURATION_BUCKETS_SECONDS,
+        registry=registry,
+    )
+    supervisor.tally.on_duration = lambda agent, seconds: durations.labels(agent).observe(seconds)
+    registry.register(_WorkerMetrics(supervisor))
+    registry.register(_StoreMetrics(store))
+    return registry
+
+
+class _WorkerMetrics(Collector):
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+
+    def collect(self) -> Iterator[Metric]:
+        tally, children = self._supervisor.tally, list(self._supervisor.children)
+        reports = [child.report for child in children if child.report]
+        outcomes = list(tally.outcomes.items())
+        yield _counter(
+            "attempts",
+            "Attempts that ended: completed, waiting, released, requeued or dead.",
+            ("agent", "outcome", "reason", "category"),
+            (sample for sample in outcomes if sample[0].outcome != "degraded"),
+        )
+        yield _counter(
+            "isolated_failures",
+            "Failures that were turned into a fallback.",
+            ("agent", "category"),
+            (((one.agent, one.category), count) for one, count in outcomes if one.outcome == "degraded"),
+        )
+        for kind, meaning in ("contained", "raised"), ("dropped", "found their queue full"):
+            lost = tally.losses[kind] + losses[kind]
+            yield _counter(f"diagnostics_{kind}", f"Log lines and observer calls that {meaning}.", (), [((), lost)])
+        ends = [((cause,), tally.process_ends[cause]) for cause in ("crashed", "hung", "recycled")]
+        yield _counter("process_ends", "Worker processes that ended unasked.", ("cause",), ends)
+        yield _single("ready", "1 if this worker would take a run now.", self._supervisor.unready() is None)
+        yield _single("processes", "Worker processes, with those for suspects and those leaving.", len(children))
+        yield _single("attempts_running", "Attempts in progress.", sum(report.running for report in reports))
+        yield _single("stuck_threads", "Threads that timed out and live on.", sum(one.stuck_threads for one in reports))
+
+
+class _StoreMetrics(Collector):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            overview = self._store.queries.overview()
+        except StoreUnavailable:
+            overview = None
+        yield _single("store_up", "1 if Redis answered this scrape.", overview is not None)
+        if overview is None:
+            return  # zeros would say that the queues are empty
+        yield _gauge("runs", "Stored runs.", "status", overview.runs.items())
+        yield _single("dead_letters", "Dead runs, and cancelled ones with a write in doubt.", overview.dead_letters)
+        queues = overview.queues
+        yield _gauge("queue_depth", "Runs that are ready for a worker.", "queue", ((q.name, q.ready) for q in queues))
+        yield _gauge(
+            "queue_oldest_age_seconds",
+            "For how long the first of them has been ready.",
+            "queue",
+            ((queue.name, queue.oldest_age) for queue in queues),
+        )
+        yield _gauge("queue_workers", "Processes that serve it.", "queue", ((q.name, q.workers) for q in queues))
+
+
+def _counter(name: str, meaning: str, labels: tuple[str, ...], samples: Samples) -> Metric:
+    family = CounterMetricFamily(f"runner_{name}", meaning, labels=labels)
+    for values, count in samples:
+        family.add_metric(values, count)
+    return family
+
+
+def _gauge(name: str, meaning: str, label: str, samples: Iterable[tuple[str, float]]) -> Metric:
+    family = GaugeMetricFamily(f"runner_{name}", meaning, labels=[label])
+    for value, number in samples:
+        family.add_metric([value], number)
+    return family
+
+
+def _single(name: str, meaning: str, number: float) -> Metric:
+    return GaugeMetricFamily(f"runner_{name}", meaning, number)

@@ -1,0 +1,184 @@
+"""The supervisor: keeps so many children serving, and sees them out. None of the app's code runs in its process."""
+
+import logging
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from persistence.errors import InvalidInput, RunnerError, StoreUnavailable
+from persistence.store import Store
+from runner.settings import Settings
+from runner.worker.children import Child, Ended, News
+from runner.worker.messages import Command, Orders, Report
+from runner.worker.quarantine import Suspects
+from runner.worker.tally import Tally
+
+log = logging.getLogger("runner")
+
+FAILED_STARTS = 3
+SHORT_LIFE_SECONDS = 10.0
+LONGEST_RESTART_PAUSE_SECONDS = 5.0
+EXIT_GRACE_SECONDS = 10.0
+BURIAL_SECONDS = 2.0
+FRESH_REPORT_SECONDS = 3.0
+SHORTEST_HANG_SECONDS = 15.0
+HANG_LEASES = 6
+
+
+class Supervisor:
+    """One thread calls `tick` over and over. Others only post news, or read."""
+
+    def __init__(self, orders: Orders, processes: int) -> None:
+        self.children: list[Child] = []
+        self.tally = Tally()
+        self.app_settings: Settings | None = None  # known once a child has loaded the app
+        self.failure: RunnerError | None = None  # why it gave up
+        self.ticked_at = time.monotonic()
+        self._orders = orders
+        self._processes = processes
+        self._news = queue.SimpleQueue[Callable[[], None]]()
+        self._store: Store | None = None
+        self._loaded: list[Child] = []
+        self._suspects = Suspects()
+        self._burials: list[threading.Thread] = []
+        self._failed_starts = self._short_lives = 0
+        self._restart_at = 0.0
+        self._command: Command | None = None
+        self._kill_at = math.inf
+
+    def begin(self, store: Store) -> None:
+        """Let the children take runs."""
+        self._store = store
+
+    def shut_down(self) -> None:
+        """The first call drains, the second stops waiting. Safe in a signal handler."""
+        self._news.put(lambda: self._order(Command.STOP if self._command else Command.DRAIN))
+
+    @property
+    def shutting_down(self) -> bool:
+        return self._command is not None
+
+    @property
+    def finished(self) -> bool:
+        return self.shutting_down and not self.children
+
+    def unready(self) -> str | None:
+        """Why no run would be taken just now."""
+        reporting = [child for child in self.children if child.report and child.serves_queues]
+        fresh = [child.report for child in reporting if child.report and child.silence < FRESH_REPORT_SECONDS]
+        if self.shutting_down:
+            return "draining"
+        if not fresh:
+            return "no process is serving"
+        return None if any(report.in_touch for report in fresh) else "the store is unavailable"
+
+    def tick(self, seconds: float) -> None:
+        """Start what is missing, then wait so long for news."""
+        if not self.shutting_down:
+            self._start_children()
+        with suppress(queue.Empty):
+            self._news.get(timeout=seconds)()
+            while True:
+                self._news.get_nowait()()
+        self._end_the_overdue()
+
+    def close(self) -> None:
+        for child in self.children:
+            child.process.kill()
+        deadline = time.monotonic() + BURIAL_SECONDS
+        for burial in self._burials:
+            burial.join(max(0, deadline - time.monotonic()))
+
+    def _start_children(self) -> None:
+        if time.monotonic() >= self._restart_at:
+            for _ in range(self._processes - sum(child.serves_queues for child in self.children)):
+                self._spawn(self._orders)
+        for group in self._suspects.split([child.suspects for child in self.children if child.suspects]):
+            log.warning("Trying suspects of a crash in a process of their own", extra={"runs": ",".join(group[:20])})
+            self._spawn(replace(self._orders, queues=(), suspects=group))
+        while self._store and self.app_settings and self._loaded:
+            child = self._loaded.pop()
+            child.started = True
+            child.send(self.app_settings)
+
+    def _spawn(self, orders: Orders) -> None:
+        try:
+            self.children.append(Child(orders, lambda child, news: self._news.put(lambda: self._hear(child, news))))
+        except OSError as error:
+            self._note_failed_start(RunnerError(f"A worker process cannot be started: {error}."))
+
+    def _hear(self, child: Child, news: News) -> None:
+        match news:
+            case Settings():
+                self.app_settings = self.app_settings or news
+                self._loaded.append(child)
+            case RunnerError():
+                child.refusal = news
+            case Report():
+                if child.report is None:
+                    self._failed_starts = 0
+                child.report, child.silence = news, 0
+                self.tally.add(news)
+                self._suspects.add(news.suspects)
+            case Ended():
+                self.children.remove(child)
+                self._note_end(child, news)
+
+    def _note_end(self, child: Child, ended: Ended) -> None:
+        if not (child.report or self.shutting_down) and (child.refusal or not child.started):
+            self._note_failed_start(child.refusal or InvalidInput(f"The process {ended} while it imported the app."))
+        elif child.started and not (ended.code == 0 and child.report and child.report.leaving):
+            how = "stopped answering, and was killed" if child.hung else str(ended)
+            log.error(f"A worker process {how}", extra={"worker": child.id, "pid": child.process.pid})
+            self.tally.process_ends["hung" if child.hung else "crashed"] += 1
+            self._bury(child, how)
+            if not child.suspects:
+                self._pace_restarts(child)
+        elif not (self.shutting_down or child.suspects):
+            self.tally.process_ends["recycled"] += 1
+
+    def _note_failed_start(self, error: RunnerError) -> None:
+        self._failed_starts += 1
+        if self._store is None or self._failed_starts >= FAILED_STARTS:
+            self.failure = self.failure or error
+            self._order(self._command or Command.DRAIN)
+        else:
+            log.error("A worker process failed to start", extra={"error": str(error)})
+            self._restart_at = time.monotonic() + self._failed_starts
+
+    def _pace_restarts(self, child: Child) -> None:
+        # A run that kills its process does so twice before it is a suspect, and the others should not wait for that.
+        self._short_lives = self._short_lives + 1 if time.monotonic() - child.born < SHORT_LIFE_SECONDS else 0
+        pause = (self._short_lives - 3 * self._processes) / 2
+        self._restart_at = time.monotonic() + min(pause, LONGEST_RESTART_PAUSE_SECONDS)
+
+    def _bury(self, child: Child, how: str) -> None:
+        def bury() -> None:
+            assert self._store
+            with suppress(StoreUnavailable):  # then its leases lapse as those of a dead host do
+                self._store.housekeeping.bury(child.id, how)
+
+        self._burials = [burial for burial in self._burials if burial.is_alive()]
+        self._burials.append(threading.Thread(target=bury, name="runner-burial", daemon=True))
+        self._burials[-1].start()
+
+    def _order(self, command: Command) -> None:
+        self._command = command
+        draining = self.app_settings.drain_timeout if self.app_settings and command is Command.DRAIN else 0
+        self._kill_at = min(self._kill_at, time.monotonic() + draining + EXIT_GRACE_SECONDS)
+        for child in self.children:
+            child.send(command) if child.started else child.process.kill()
+
+    def _end_the_overdue(self) -> None:
+        # A long gap means that the whole machine stood still, and is no child's fault.
+        passed, self.ticked_at = min(time.monotonic() - self.ticked_at, 1), time.monotonic()
+        hang = max(SHORTEST_HANG_SECONDS, HANG_LEASES * self.app_settings.lease if self.app_settings else 0)
+        for child in self.children:
+            child.silence += passed * child.started
+            if child.silence > hang or self.ticked_at > self._kill_at:
+                child.hung = True
+                child.process.kill()
