@@ -97,7 +97,7 @@ class Entry:
         return Request(
             id=self.step_key,
             kind=self.effect,
-            step=self.name if self.effect == "approval" else None,
+            step=self.name if self.effect in ("approval", "circuit") else None,
             arguments={} if asks else self.arguments,
             question=self.arguments["question"] if asks else None,
             schema=json.loads(self.value),

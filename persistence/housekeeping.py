@@ -43,9 +43,11 @@ class Housekeeping:
     def sweep(self, retention: float, marks: Mapping[str, int], *, reap: bool) -> Swept:
         """Send what is due, expire what is old, and resend what is still unclaimed from before its queue's mark."""
         queues: list[str | int] = [part for queue, mark in marks.items() for part in (queue, mark)]
-        _, (next_in, lapsed, heads) = self._scripts.call(
+        _, (next_in, lapsed, heads, circuits_due) = self._scripts.call(
             "sweep", BATCH_RUNS, to_microseconds(retention), int(reap), len(marks), *queues
         )
+        if circuits_due:
+            self._scripts.call("circuit_sweep", BATCH_RUNS)
         return Swept(
             next_in=math.inf if next_in < 0 else next_in / 1e6,
             lapsed=[Lapsed(Lease(run_id, token), worker, end) for run_id, token, worker, end in lapsed],

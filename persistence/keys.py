@@ -28,7 +28,11 @@ class Keys:
 
         self.queues = tag + "queues"  # set: every queue that was ever used
         self.sent = tag + "sent:"  # + queue; sorted set: unclaimed runs, by when their message was sent
-        self.begun = tag + "begun:"  # + queue; set: runs that are running or await a retry
+        self.begun = tag + "begun:"  # + queue; set: runs that are running, await a retry or are parked
+
+        self.circuit = tag + "circuit:"  # + service; hash: its recent failures, and its state unless it is closed
+        self.parked = tag + "parked:"  # + service; sorted set: the runs that wait for it, by since when
+        self.circuits = tag + "circuits"  # sorted set: services that are open or recovering, by when to look again
 
         self.workers = tag + "workers"  # sorted set: worker processes, by when they count as gone
         self.worker_info = tag + "worker_info"  # hash: worker -> what it serves

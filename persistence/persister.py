@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from persistence._diagnostics import Guard, Logger
+from persistence.circuits import Passage, Trouble
 from persistence.entries import (
     ANY_COMPANY,
     Change,
@@ -94,6 +95,21 @@ class RunPersister:
 
     def doubt_again(self, lease: Lease, fence: Fence) -> Verdict:
         return self._verdict("return a write to doubt", lease, lambda: self.store.doubt_again(lease, fence))
+
+    def approach_circuit(self, lease: Lease, service: str) -> Passage | None:
+        """Does not wait, and lets the call go: a circuit spares a service, and no promise rests on it."""
+        try:
+            return self.store.circuits.approach(lease, service)
+        except StoreUnavailable as error:
+            self._log("warning", "Could not read a circuit", run=lease.run_id, service=service, error=str(error))
+            return Passage.FREE
+
+    def report_to_circuit(self, lease: Lease, service: str, passage: Passage, trouble: Trouble | None) -> Verdict:
+        try:
+            return self.store.circuits.report(lease, service, passage, trouble)
+        except StoreUnavailable as error:
+            self._log("warning", "Could not report to a circuit", run=lease.run_id, service=service, error=str(error))
+            return Verdict.UNAVAILABLE
 
     def complete(self, lease: Lease, result: str, changes: Sequence[Change]) -> Verdict:
         receipt = new_token()

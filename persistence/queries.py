@@ -13,6 +13,7 @@ from persistence.errors import CorruptRecord, RunNotFound
 from persistence.keys import Keys
 from persistence.records import (
     STATUSES,
+    CircuitInfo,
     Event,
     Failure,
     Overview,
@@ -118,7 +119,7 @@ class Queries:
         return [(position, Event.decode(row["run"], row["agent"], row["event"])) for position, row in rows]
 
     def overview(self) -> Overview:
-        _, (counts, dead_letters, queues, infos) = self._scripts.call("overview", len(STATUSES), *STATUSES)
+        _, (counts, dead_letters, queues, infos, circuits) = self._scripts.call("overview", len(STATUSES), *STATUSES)
         workers = [WorkerInfo.decode(info) for info in infos]
         depths = {queue: (0, 0) for worker in workers for queue in worker.queues}
         depths |= {queue: (ready, age) for queue, ready, age in queues}
@@ -130,6 +131,10 @@ class Queries:
                 for queue, (ready, age) in sorted(depths.items())
             ],
             workers=workers,
+            circuits=[
+                CircuitInfo(service, state, parked, to_datetime(int(opened)), _moment(probe), Failure.decode(cause))
+                for service, parked, state, opened, probe, cause in sorted(circuits)
+            ],
         )
 
     def unfinished(self, queues: Sequence[str]) -> int:
@@ -193,9 +198,6 @@ def _summary(run_id: str, record: Mapping[str, Any]) -> dict[str, Any]:
     def number(name: str) -> int:
         return int(text) if (text := record.get(name, "")).isdecimal() else 0
 
-    def moment(name: str) -> datetime | None:
-        return to_datetime(at) if (at := number(name)) else None
-
     return {
         "id": run_id,
         "agent": record.get("agent", ""),
@@ -205,8 +207,12 @@ def _summary(run_id: str, record: Mapping[str, Any]) -> dict[str, Any]:
         "attempt": number("attempt"),
         "degraded": number("degraded"),
         "failure": Failure.decode(record["failure"]) if "failure" in record else None,
-        **{name: moment(name) for name in ("created_at", "started_at", "finished_at", "due_at")},
+        **{name: _moment(record.get(name)) for name in ("created_at", "started_at", "finished_at", "due_at")},
     }
+
+
+def _moment(text: str | None) -> datetime | None:
+    return to_datetime(int(text)) if text and text.isdecimal() and len(text) < 18 else None
 
 
 def _payload(text: str | None) -> Any:

@@ -88,7 +88,7 @@ class Step(Record):
 
 @dataclass(frozen=True)
 class Request(Record):
-    """Something that a run waits for: an `approval` of a step, the answer to a `question`, or the end of a `sleep`."""
+    """Something that a run waits for: an `approval`, a `question`'s answer, the end of a `sleep`, or a `circuit`."""
 
     id: str
     kind: str
@@ -185,6 +185,18 @@ class QueueInfo(Record):
 
 
 @dataclass(frozen=True)
+class CircuitInfo(Record):
+    """A service that is `open`, or is `recovering` while its parked runs return."""
+
+    service: str
+    state: str
+    parked: int
+    opened_at: datetime
+    probe_at: datetime | None
+    cause: Failure
+
+
+@dataclass(frozen=True)
 class Overview(Record):
     """The state of a namespace."""
 
@@ -192,3 +204,4 @@ class Overview(Record):
     dead_letters: int
     queues: list[QueueInfo]
     workers: list[WorkerInfo]
+    circuits: list[CircuitInfo]

@@ -74,7 +74,8 @@ class Scripts:
 
     def _compose(self, name: str) -> tuple[str, str]:
         flags = _FLAGS.get(name, KEEPS_GOING_WHEN_FULL) if self._connection.takes_script_flags else ""
-        source = flags + self._keys.as_lua() + _read("prelude") + _read(name)
+        parts = ("prelude", "circuit_prelude", name) if name.startswith("circuit_") else ("prelude", name)
+        source = flags + self._keys.as_lua() + "".join(map(_read, parts))
         return source, hashlib.sha1(source.encode()).hexdigest()
 
 

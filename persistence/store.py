@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from persistence.circuits import Circuits
 from persistence.connection import Connection
 from persistence.entries import (
     ANY_COMPANY,
@@ -53,6 +54,7 @@ class Store:
         self.keys = Keys(namespace)
         self.scripts = Scripts(connection, self.keys)
         self.queries = Queries(connection, self.keys, self.scripts)
+        self.circuits = Circuits(self.scripts)
         self.housekeeping = Housekeeping(connection, self.keys, self.scripts)
 
     def check_format(self, *, create: bool) -> None:
@@ -126,7 +128,8 @@ class Store:
         summary = detail({"for": sorted({wait.effect for wait in waits})})
         rows: list[Argument] = [len(waits)]
         for wait in waits:
-            rows += wait.step_key, int(wait.effect in FOR_PEOPLE), wait.deadline or 0, wait.encode()
+            service = wait.arguments["service"] if wait.effect == "circuit" else ""
+            rows += wait.step_key, int(wait.effect in FOR_PEOPLE), wait.deadline or 0, service, wait.encode()
         return self._as_owner("suspend_if_owner", lease, receipt, summary, *_flatten(changes), *rows)
 
     def standing(self, lease: Lease) -> Standing | None:

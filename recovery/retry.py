@@ -45,9 +45,13 @@ class Retry:
 
     def delay(self, failures: int, error: BaseException | None = None) -> float:
         """Seconds to wait after so many failures: full jitter, on top of any Retry-After."""
-        asked = max(retry_after_of(cause.error) for cause in walk(error)) if error is not None else 0
         ceiling = min(self.cap, self.base * 2.0 ** min(failures - 1, 62), LONGEST_DELAY_SECONDS)
-        return min(asked, LONGEST_DELAY_SECONDS) + random.uniform(0, ceiling)
+        return (0 if error is None else asked_delay(error)) + random.uniform(0, ceiling)
 
     def _matches(self) -> frozenset[Match]:
         return frozenset([self.on] if isinstance(self.on, str | type) else self.on)
+
+
+def asked_delay(error: BaseException) -> float:
+    """The longest Retry-After in the error's chain, in seconds."""
+    return min(max(retry_after_of(cause.error) for cause in walk(error)), LONGEST_DELAY_SECONDS)

@@ -1,4 +1,4 @@
-"""The names that users give to agents and queues."""
+"""The names that users give to agents, services, queues and ports."""
 
 import re
 
@@ -8,8 +8,16 @@ LONGEST_NAME = 200
 
 
 def check_agent(name: str) -> str:
+    return _check_printable(name, "An agent's name")
+
+
+def check_service(name: str) -> str:
+    return _check_printable(name, "A service's name")
+
+
+def _check_printable(name: str, what: str) -> str:
     if not (isinstance(name, str) and 0 < len(name) <= LONGEST_NAME and name.isprintable()):
-        raise InvalidInput(f"An agent's name is 1 to {LONGEST_NAME} printable characters, not {name!r:.60}.")
+        raise InvalidInput(f"{what} is 1 to {LONGEST_NAME} printable characters, not {name!r:.60}.")
     return name
 
 

@@ -28,6 +28,7 @@ def step(
     isolate: Isolate | None = None,
     approval: bool | Callable[..., object] = False,
     approval_timeout: Duration | None = None,
+    service: str | None = None,
 ) -> Callable[[F], F]:
     """Journal a function's calls, so that a finished one is never made again in the same run.
 
@@ -43,6 +44,7 @@ def step(
         isolate: Turns the step's failure, after its retries, into a fallback.
         approval: Whether a person must approve each call, or a predicate on the step's arguments that says so.
         approval_timeout: How long they have, before the agent gets `ApprovalExpired`. For ever by default.
+        service: Steps that name one service share a circuit. While it is open, their runs are parked.
     """
 
     def decorate(fn: F) -> F:
@@ -58,6 +60,7 @@ def step(
             isolate=isolate,
             approval=approval,
             approval_timeout=None if approval_timeout is None else to_seconds(approval_timeout, "approval_timeout"),
+            service=service,
         )
 
         wraps_async = inspect.iscoroutinefunction(inspect.unwrap(fn))

@@ -11,4 +11,10 @@ local workers = {}
 for _, worker in ipairs(redis.call('ZRANGEBYSCORE', WORKERS, int(now), '+inf', 'LIMIT', 0, 10000)) do
   workers[#workers + 1] = redis.call('HGET', WORKER_INFO, worker) or nil
 end
-return reply('ok', counts, redis.call('ZCARD', DEAD_LETTERS), queues, workers)
+
+local circuits = {}
+for _, service in ipairs(redis.call('ZRANGE', CIRCUITS, 0, 999)) do
+  local read = redis.call('HMGET', CIRCUIT .. service, 'state', 'opened_at', 'probe_at', 'cause')
+  circuits[#circuits + 1] = {service, redis.call('ZCARD', PARKED .. service), unpack(read)}
+end
+return reply('ok', counts, redis.call('ZCARD', DEAD_LETTERS), queues, workers, circuits)

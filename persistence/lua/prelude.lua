@@ -99,7 +99,16 @@ local function dispatch(run, delay)
   if delay > 0 then schedule(run, now + delay) else send(run) end
 end
 
+-- The record's `parked` names the services that the run waits for, one a line.
+local function unpark(run)
+  local services = run.status == 'waiting' and redis.call('HGET', run.key, 'parked')
+  if not services then return end
+  for service in string.gmatch(services, '[^\n]+') do redis.call('ZREM', PARKED .. service, run.id) end
+  redis.call('HDEL', run.key, 'parked')
+end
+
 local function requeue(run, delay, ...)
+  unpark(run)
   move(run, 'queued', ...)
   redis.call('SADD', BEGUN .. run.queue, run.id)
   dispatch(run, delay)
@@ -111,6 +120,7 @@ local function close_request(run, id)
 end
 
 local function settle(run, status, ...)
+  unpark(run)
   if redis.call('UNLINK', REQUESTS .. run.id) == 1 then redis.call('ZREM', INBOX, run.id) end
   move(run, status, 'finished_at', int(now), ...)
   redis.call('SREM', BEGUN .. run.queue, run.id)

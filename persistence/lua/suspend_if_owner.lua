@@ -7,13 +7,16 @@ apply_changes(run)
 end_lease(run)
 redis.call('DEL', REQUESTS .. run.id)
 
-local answered, for_people, wake_at = false, false, math.huge
+local answered, for_people, wake_at, services = false, false, math.huge, {}
 for _ = 1, tonumber(arg()) do
-  local id, for_person, deadline, request = arg(), arg(), tonumber(arg()), arg()
+  local id, for_person, deadline, service, request = arg(), arg(), tonumber(arg()), arg(), arg()
   if redis.call('HEXISTS', JOURNAL .. run.id, id) == 1 then
     answered = true -- while the attempt ran, after it had read its journal
+  elseif service ~= '' and redis.call('HGET', CIRCUIT .. service, 'state') ~= 'open' then
+    answered = true
   else
     redis.call('HSET', REQUESTS .. run.id, id, request)
+    if service ~= '' then services[#services + 1] = service end
     for_people = for_people or for_person == '1'
     if deadline > 0 then wake_at = math.min(wake_at, deadline) end
   end
@@ -24,7 +27,12 @@ if answered then
   requeue(run, 0, 'receipt', receipt, 'resuming', 1)
 else
   move(run, 'waiting', 'receipt', receipt, 'resuming', 1)
-  redis.call('SREM', BEGUN .. run.queue, run.id)
+  if #services > 0 then
+    redis.call('HSET', run.key, 'parked', table.concat(services, '\n'))
+    for _, service in ipairs(services) do redis.call('ZADD', PARKED .. service, int(now), run.id) end
+  else
+    redis.call('SREM', BEGUN .. run.queue, run.id)
+  end
   if wake_at < math.huge then schedule(run, wake_at) end
   emit(run, 'run_waiting', detail)
 end

@@ -23,6 +23,9 @@ each_run_up_to(now, DUE, function(run)
   if run.status == 'waiting' then requeue(run, 0) else send(run) end
 end)
 
+local circuits_due = 0
+each_up_to(now, CIRCUITS, function() circuits_due = 1 end)
+
 each_up_to(now - retention, STATUS .. 'completed', erase)
 each_up_to(now - retention, STATUS .. 'cancelled', erase)
 
@@ -55,4 +58,4 @@ for _ = 1, tonumber(arg()) do
   queues[#queues + 1] = {head and 1 or 0, head and math.min(time_sent(head), now) or now}
 end
 
-return reply('ok', next_at == math.huge and -1 or math.max(0, next_at - now), lapsed, queues)
+return reply('ok', next_at == math.huge and -1 or math.max(0, next_at - now), lapsed, queues, circuits_due)

@@ -58,6 +58,8 @@ def expected(schema: Mapping[str, Any], definitions: Mapping[str, Any] | None = 
 
 
 def event_detail(event: Event) -> str:
+    if event.kind == "circuit_opened":
+        return f"{event.service}: {cause(event.cause)}"
     if event.kind != "failure_isolated":
         shown = {name: value for name, value in event.items() if name not in _EVENT_HEADER and value is not None}
         return " ".join(

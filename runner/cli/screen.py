@@ -13,8 +13,8 @@ from runner import plain_text
 STYLES = {
     **dict.fromkeys(("completed", "run_completed", "ok"), "green"),
     **dict.fromkeys(("running", "started"), "cyan"),
-    **dict.fromkeys(("waiting", "fallback", "failure_isolated", "warning"), "yellow"),
-    **dict.fromkeys(("dead", "failed", "unreadable"), "red"),
+    **dict.fromkeys(("waiting", "fallback", "failure_isolated", "warning", "recovering"), "yellow"),
+    **dict.fromkeys(("dead", "failed", "unreadable", "open", "circuit_opened"), "red"),
     **dict.fromkeys(("in_doubt", "write_in_doubt"), "bold magenta"),
     "cancelled": "dim",
 }

@@ -76,6 +76,9 @@ def _print_request(request: Request) -> None:
             _print_commands(f"runner answer {ids} '\"TEXT\"'")
         else:
             _command(f"Answer with {shape}", f"runner answer {ids} JSON")
+    elif request.kind == "circuit":
+        service = text(request.arguments["service"], "bold")
+        show("The service ", service, f", for step {request.step}. Its circuit is open; see runner status.", indent=2)
     else:
         show(f"The end of a {request.kind}, {until}", indent=2)
 

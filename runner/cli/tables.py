@@ -70,6 +70,13 @@ def print_overview(overview: Overview) -> None:
             for queue in overview.queues
         )
         table(("QUEUE", "READY", "OLDEST", "WORKERS"), rows)
+    if overview.circuits:
+        show()
+        circuits = (
+            (one.service, state(one.state), f"{one.parked:,}", phrases.ago(one.opened_at), phrases.cause(one.cause))
+            for one in overview.circuits
+        )
+        table(("SERVICE", "CIRCUIT", "PARKED", "OPENED", "CAUSE"), circuits)
     show()
     if overview.workers:
         serving = (

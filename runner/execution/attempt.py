@@ -94,7 +94,9 @@ class Attempt:
         if verdict is not Verdict.UNAVAILABLE:
             self.require(verdict, "a result")
 
-    # `runner.testing` overrides these two.
+    # `runner.testing` overrides these three.
+
+    heeds_circuits = True
 
     def function_for(self, started: Entry, fn: Callable[..., Any]) -> Callable[..., Any]:
         return fn

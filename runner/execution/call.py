@@ -12,6 +12,7 @@ from persistence.entries import Entry, Fence
 from persistence.errors import Conflict, InvalidInput
 from recovery.errors import ReplayDiverged
 from runner.execution import effects
+from runner.execution.circuits import through_circuit
 from runner.execution.codec import digest, preview, snapshot
 from runner.execution.definition import StepDefinition
 from runner.execution.divergence import explain_change, refuse_if_in_doubt
@@ -35,6 +36,7 @@ class Call:
         self.attempt = attempt = place.attempt
         self.mode: Mode = BLOCKING
         self.interrupted = False
+        self.raised: Exception | None = None  # by the step's own function
         self._invoking = False
         self._codec = step.codec  # a result type that cannot be stored must fail before the write, not after
         self._bound = bound = step.bind(args, kwargs)
@@ -84,7 +86,11 @@ class Call:
         task.get_loop().call_later(CANCELLED_WRITE_GRACE_SECONDS, lambda: self._invoking and task.cancel())
 
     async def make(self) -> Any:
-        return await self.invoke(self.attempt.function_for(self.started, self.step.fn))
+        try:
+            return await self.invoke(self.attempt.function_for(self.started, self.step.fn))
+        except Exception as error:
+            self.raised = error
+            raise
 
     async def invoke(self, fn: Callable[..., Any]) -> Any:
         """Call the step's function, or its probe, with the step's arguments."""
@@ -170,4 +176,7 @@ class Call:
     async def _try(self) -> Any:
         await refuse_if_in_doubt(self.place, self.mode)
         self.place.check_may_start(despite_waits=self._began_before_waits or self._approved)
-        return await effects.BY_NAME[self.step.effect](self)
+        effect = effects.BY_NAME[self.step.effect]
+        if self.step.service and self.attempt.heeds_circuits:
+            return await through_circuit(self, self.step.service, effect)
+        return await effect(self)

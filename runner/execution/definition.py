@@ -10,6 +10,7 @@ from persistence.errors import InvalidInput
 from recovery.retry import Retry
 from runner.execution.codec import Codec, snapshot
 from runner.execution.isolation import Policy
+from runner.names import check_service
 
 Effect = Literal["read", "idempotent", "once"]
 
@@ -27,6 +28,7 @@ class StepDefinition:
     isolate: Policy | None = None
     approval: bool | Callable[..., object] = False
     approval_timeout: float | None = None
+    service: str | None = None
 
     def __post_init__(self) -> None:
         if self.effect not in get_args(Effect):
@@ -43,6 +45,8 @@ class StepDefinition:
             raise TypeError(f"Step {self.name}: key= and approval= take plain functions, not async ones.")
         if self.approval_timeout is not None and not self.approval:
             raise ValueError(f"Step {self.name} has approval_timeout= but no approval=.")
+        if self.service is not None:
+            check_service(self.service)
         if unknown := self.ignore - self.signature.parameters.keys():
             raise ValueError(f"Step {self.name} has no parameter {', '.join(sorted(unknown))} to ignore.")
 

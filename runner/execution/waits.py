@@ -109,7 +109,7 @@ def announcements(journal: Journal, waits: dict[str, Entry]) -> list[Change]:
     return [
         Change("note", asked_field(wait_id), wait, _opened(wait) if wait.effect != "sleep" else None)
         for wait_id, wait in waits.items()
-        if journal.get(asked_field(wait_id)) is None
+        if wait.effect != "circuit" and journal.get(asked_field(wait_id)) is None
     ]
 
 

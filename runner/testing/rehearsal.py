@@ -14,6 +14,8 @@ Intercept = Callable[[Attempt, Entry, Callable[..., Any]], Callable[..., Any]]
 
 
 class RehearsedAttempt(Attempt):
+    heeds_circuits = False  # a stub that always fails is there to test the agent's failure, not to park it
+
     def __init__(self, claim: Claim, persister: RunPersister, intercept: Intercept) -> None:
         super().__init__(claim, persister)
         self._intercept = intercept

@@ -86,6 +86,11 @@ class _StoreMetrics(Collector):
             ((queue.name, queue.oldest_age) for queue in queues),
         )
         yield _gauge("queue_workers", "Processes that serve it.", "queue", ((q.name, q.workers) for q in queues))
+        circuits = overview.circuits
+        yield _gauge(
+            "circuit_open", "1 while it is open.", "service", ((c.service, c.state == "open") for c in circuits)
+        )
+        yield _gauge("circuit_parked", "Runs that wait for it.", "service", ((c.service, c.parked) for c in circuits))
 
 
 def _counter(name: str, meaning: str, labels: tuple[str, ...], samples: Samples) -> Metric:

@@ -337,3 +337,16 @@ def recovery_cannot_read_the_run(stage):
 def a_failure_is_not_stored(stage):
     stage.cut("fail")
     return an_unknown_error_is_dead_lettered(stage)
+
+
+@scenario(
+    "Failing with the agent's error",
+    "queued",
+    started(),
+    ("warning", "Could not read a circuit", {"run": RUN, "service": "shop", "error": OUTAGE}),
+    ("warning", "Could not report to a circuit", {"run": RUN, "service": "shop", "error": OUTAGE}),
+    requeued("TimeoutError: slow"),
+)
+def a_circuit_is_out_of_reach(stage):
+    stage.cut("circuits.approach", "circuits.report")
+    return stage.play(stage.step("read", "look_up", stage.raises(TimeoutError("slow")), service="shop"))

@@ -1,0 +1,47 @@
+"""The circuits that all workers share, one for each service. Their rules are in lua/circuit_*.lua."""
+
+import json
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from persistence.entries import Lease
+from persistence.records import Failure, to_microseconds
+from persistence.scripts import Scripts, Verdict, detail
+
+
+class Passage(Enum):
+    """What a call that approaches a circuit is told."""
+
+    FREE = "free"
+    WATCHED = "watched"  # others have failed, so a success is worth reporting too
+    PROBE = "probe"
+    BARRED = "barred"
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    """A transient failure of a call to a service."""
+
+    failure: Failure
+    retry_after: float
+
+
+class Circuits:
+    def __init__(self, scripts: Scripts) -> None:
+        self._scripts = scripts
+
+    def approach(self, lease: Lease, service: str) -> Passage | None:
+        """None unless `lease` is the run's current one."""
+        verdict, values = self._scripts.call("circuit_approach", lease.run_id, lease.token, service)
+        return Passage(values[0]) if verdict is Verdict.OK else None
+
+    def report(self, lease: Lease, service: str, passage: Passage, trouble: Trouble | None) -> Verdict:
+        """REFUSED if the trouble is part of an outage that was known already."""
+        call = (lease.run_id, lease.token, service, int(passage is Passage.PROBE))
+        if trouble is None:
+            return self._scripts.call("circuit_succeed", *call, detail({"service": service}))[0]
+        cause = replace(trouble.failure, chain=[]).to_dict()
+        event = detail({"service": service, "cause": cause})
+        return self._scripts.call(
+            "circuit_fail", *call, to_microseconds(trouble.retry_after), json.dumps(cause), event
+        )[0]

@@ -1,0 +1,63 @@
+"""One try of a step that names a service: it asks the circuit first, and tells it afterwards."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from persistence.circuits import Passage, Trouble
+from persistence.entries import Entry
+from persistence.scripts import Verdict
+from recovery.categories import TRANSIENT
+from recovery.causes import describe
+from recovery.retry import asked_delay
+from runner.execution.codec import digest
+from runner.execution.signals import Abandoned, Suspended
+from runner.execution.waits import ID_CHARACTERS
+
+if TYPE_CHECKING:
+    from runner.execution.call import Call
+
+
+async def through_circuit(call: "Call", service: str, effect: Callable[["Call"], Awaitable[Any]]) -> Any:
+    attempt = call.attempt
+    passage = await call.mode.store(lambda: attempt.persister.approach_circuit(attempt.lease, service))
+    if passage is None:
+        raise attempt.halt(Abandoned("the lease was lost"))
+    if passage is Passage.BARRED:
+        _park(call, service)
+
+    async def report(trouble: Trouble | None) -> Verdict:
+        if trouble is None and passage is Passage.FREE:
+            return Verdict.OK
+        return await call.mode.store(
+            lambda: attempt.persister.report_to_circuit(attempt.lease, service, passage, trouble)
+        )
+
+    call.raised = None
+    try:
+        value = await effect(call)
+    except BaseException as error:
+        # A write in doubt counts against the service too, but it is a stop signal, and parking must not replace it.
+        if (
+            call.raised is not None
+            and await report(_trouble(call.raised)) is Verdict.REFUSED
+            and isinstance(error, Exception)
+        ):
+            _park(call, service)
+        raise
+    await report(None)
+    return value
+
+
+def _trouble(error: Exception) -> Trouble | None:
+    """None for an error that shows the service to be up, such as a refused request."""
+    failure = describe(error)
+    return Trouble(failure, asked_delay(error)) if failure.category in TRANSIENT else None
+
+
+def _park(call: "Call", service: str) -> NoReturn:
+    # One wait for the run, however many of its instances reach the circuit.
+    wait_id, place = digest("circuit", service)[:ID_CHARACTERS], call.place
+    place.check()
+    arguments = {"service": service}
+    place.waits[wait_id] = Entry(call.step.name, wait_id, "circuit", "open", arguments, "", (), call.attempt.now())
+    raise Suspended
