@@ -6,6 +6,7 @@ from persistence.records import Event, Failure, Run
 from recovery.causes import classify
 from recovery.errors import ApprovalDenied, ApprovalExpired, NotApplied, PolicyDenied
 from recovery.retry import Retry
+from recovery.rules import register_category
 from runner.app import App
 from runner.client import Client
 from runner.context import current_run
@@ -38,6 +39,7 @@ __all__ = [
     "classify",
     "current_run",
     "fan_out",
+    "register_category",
     "sleep",
     "step",
 ]

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from recovery.categories import category_of
 from recovery.causes import STORED_LINKS, message_of, real_cause, walk
+from runner.execution.replayed_response import ReplayedResponse, flatten_response
 
 MESSAGE_CHARACTERS = 100_000
 
@@ -37,6 +38,7 @@ def _flatten_one(error: BaseException, category: str | None) -> dict[str, Any]:
         "args": list(error.args) if _is_small_json(error.args) else None,
         "attributes": {name: value for name, value in vars(error).items() if _is_small_json(value)},
         "problems": json.loads(error.json()) if isinstance(error, ValidationError) else None,
+        "response": flatten_response(error),
     }
 
 
@@ -68,6 +70,8 @@ def _instantiate(cls: type[BaseException], link: dict[str, Any], cause: BaseExce
     error = cls.__new__(cls, *(args if link["problems"] is None else ["", []]))
     error.args, error.__cause__ = tuple(args), cause
     vars(error).update(link["attributes"])
+    if link["response"] is not None:
+        vars(error)["response"] = ReplayedResponse(**link["response"])
     return error
 
 
