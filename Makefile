@@ -4,12 +4,13 @@ BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.server/bin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: help demo test mutants lint server
+.PHONY: help demo test mutants chaos lint server
 
 help:
 	@echo "make demo     work off the example's support tickets, and show the dead letters"
 	@echo "make test     run the tests"
 	@echo "make mutants  check that the tests catch five faults put into a copy of the source"
+	@echo "make chaos    soak real daemons in faults, and check the promises (CHAOS='--seed 7 --runs 2000 --faults 40')"
 	@echo "make lint     check style, types and the direction of imports"
 
 demo: .venv/has-runner server
@@ -20,6 +21,9 @@ test: .venv/has-dev server
 
 mutants: .venv/has-dev server
 	$(BIN)/python -m tests.mutants
+
+chaos: .venv/has-runner server
+	$(BIN)/python -m tests.chaos $(CHAOS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

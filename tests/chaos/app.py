@@ -1,0 +1,109 @@
+"""The app that the daemons serve. Each run looks up, reserves and pays, in one of several ways."""
+
+import asyncio
+import logging
+import time
+from functools import partialmethod
+from pathlib import Path
+
+from runner import App, NotApplied, Retry, current_run, fan_out, sleep, step
+from tests.chaos.plan import FREEZE_SECONDS, PAYMENTS
+from tests.chaos.world import Deed, World
+
+world = World(Path.cwd())
+log = logging.getLogger("shop")
+
+
+class HostileHandler(logging.StreamHandler):
+    def handle(self, record):
+        world.misbehave()
+        if record.levelno >= logging.WARNING:
+            super().handle(record)
+
+
+class HostileLogger:
+    def _log(self, level, message, *, extra):
+        world.misbehave()
+        if level >= logging.WARNING:
+            log.log(level, "%s %s", message, extra)
+
+    debug = partialmethod(_log, logging.DEBUG)
+    info = partialmethod(_log, logging.INFO)
+    warning = partialmethod(_log, logging.WARNING)
+    error = partialmethod(_log, logging.ERROR)
+
+
+logging.basicConfig(level=logging.DEBUG, handlers=[HostileHandler()], format="%(created).3f %(process)d %(message)s")
+app = App(logger=HostileLogger())
+app.on("*")(lambda event: world.misbehave())
+
+
+def act(what, pause, hold=None, item=0):
+    """A call that takes a while, and takes effect halfway through."""
+    log.info("About to %s", what)
+    time.sleep(pause)
+    deed = world.do(current_run(), what, item)
+    if hold == what:
+        world.hold(current_run())
+    time.sleep(pause)
+    return deed
+
+
+@step(effect="read")
+def look_up(pause: float, hold: str | None) -> Deed:
+    return act("look_up", pause, hold)
+
+
+@step(effect="idempotent")
+def reserve(pause: float) -> Deed:
+    return act("reserve", pause)
+
+
+@step(effect="once")
+def pay(item: int, pause: float, hold: str | None) -> Deed:
+    return act("pay", pause, hold, item)
+
+
+@step(effect="once")
+async def pay_async(item: int, pause: float, hold: str | None) -> Deed:
+    return await asyncio.to_thread(act, "pay", pause, hold, item)
+
+
+@step(effect="once")
+def pay_at_second_attempt(item: int, pause: float, hold: str | None) -> Deed:
+    if current_run().attempt == 1:
+        raise NotApplied from ConnectionRefusedError()
+    return act("pay", pause, hold, item)
+
+
+def find_payment(item: int, pause: float, hold: str | None) -> Deed:
+    if found := world.payment(current_run().id, item):
+        return found
+    raise NotApplied
+
+
+# A probe is safe only if no worker sleeps through its wait.
+@step(effect="once", reconcile=find_payment, reconcile_after=FREEZE_SECONDS + 1)
+def pay_with_probe(item: int, pause: float, hold: str | None) -> Deed:
+    return act("pay", pause, hold, item)
+
+
+@app.agent(retry=Retry(base=0.05, cap=0.2))
+def order(kind: str, pause: float, hold: str | None = None):
+    world.do(current_run(), "begin")
+    deeds = [look_up(pause, hold), reserve(pause)]
+    if kind == "async":
+        return order_async(deeds, pause, hold)
+    if kind == "fan_out":
+        deeds += fan_out(lambda item: pay(item, pause, hold), range(PAYMENTS[kind]))
+    else:
+        deeds.append({"probed": pay_with_probe, "retried": pay_at_second_attempt}.get(kind, pay)(0, pause, hold))
+    if kind == "sleeping":
+        sleep(0.2)
+    if kind == "doomed":
+        raise ValueError("This order is meant to fail.")
+    return [*deeds, act("finish", 0, hold)]
+
+
+async def order_async(deeds, pause, hold):
+    return [*deeds, await pay_async(0, pause, hold), await asyncio.to_thread(act, "finish", 0, hold)]

@@ -1,0 +1,136 @@
+"""Holds what Runner stored about a run against what the ledger says happened. Each check yields its breaches."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from runner import Event, Run
+from tests.chaos.faults import Blow
+from tests.chaos.plan import PAYMENTS
+from tests.chaos.world import Deed
+
+LEASE_ENDS = ("run_completed", "run_released", "run_waiting", "failure_isolated")
+PLANNED_FAILURES = {"retried": "ConnectionRefusedError", "doomed": "ValueError"}
+
+
+@dataclass(frozen=True)
+class Tenure:
+    """One lease, as the run's events tell it."""
+
+    attempt: int
+    start: float
+    end: float
+    ending: Event | None
+
+    def covers(self, deed):
+        return deed.attempt == self.attempt and self.start <= deed.at <= self.end
+
+    @property
+    def left_doubt(self):
+        if not self.ending or self.ending.kind != "failure_isolated":
+            return False
+        # A lost worker's run is requeued at once, unless it has to wait for a probe.
+        awaits_probe = self.ending.caught_exception.category == "worker_lost" and bool(self.ending.retry_in)
+        return awaits_probe or self.ending.reason == "write_in_doubt"
+
+
+@dataclass(frozen=True)
+class Case:
+    """All that is known of one accepted run."""
+
+    kind: str
+    run: Run | None
+    events: list[Event]
+    journal: list[Deed]
+    deeds: list[Deed]
+    blows: list[Blow]
+
+    @property
+    def tenures(self):
+        marks = [event for event in self.events if event.kind in ("run_started", *LEASE_ENDS)]
+        return [
+            Tenure(mark.attempt, _seconds(mark), _seconds(after) if after else float("inf"), after)
+            for mark, after in zip(marks, [*marks[1:], None], strict=False)
+            if mark.kind == "run_started"
+        ]
+
+    def did(self, what):
+        return [deed for deed in self.deeds if deed.what == what]
+
+
+def lost(case):
+    if case.run is None:
+        yield "it is gone"
+    elif case.run.status not in ("completed", "dead"):
+        yield f"it is still {case.run.status}"
+
+
+def repeated_effects(case):
+    for item, times in Counter(deed.item for deed in case.did("pay")).items():
+        if times > 1:
+            yield f"item {item} was paid {times} times"
+
+
+def stale_writes(case):
+    tenures = case.tenures
+    marks = [event.kind == "run_started" for event in case.events if event.kind in ("run_started", *LEASE_ENDS)]
+    if marks != [index % 2 == 0 for index in range(len(marks))]:
+        yield "a lease began while another stood, or ended twice"
+    if any(event.kind == "run_completed" for event in case.events[:-1]):
+        yield "it changed after it had completed"
+    for deed in case.journal:
+        # The holder of a fence may report a payment late.
+        if deed.what != "pay" and not any(tenure.covers(deed) for tenure in tenures):
+            yield f"its journal has a {deed.what} that attempt {deed.attempt} made without the lease"
+    if case.run and case.run.status == "completed":
+        *used, finish = (Deed(*fields) for fields in case.run.result)
+        if not tenures[-1].covers(finish):
+            yield f"attempt {finish.attempt} gave the result, but attempt {tenures[-1].attempt} had the lease"
+        if sorted(used) != sorted(case.journal):
+            yield "its journal is not the one that its result was made from"
+
+
+def unexplained_doubts(case):
+    for tenure in case.tenures:
+        if tenure.left_doubt:
+            holders = {pid for deed in case.did("begin") if tenure.covers(deed) for pid in (deed.pid, deed.daemon)}
+            blows = [blow for blow in case.blows if blow.start <= tenure.end and tenure.start <= blow.end]
+            if not any(blow.victim in holders for blow in blows):
+                yield f"attempt {tenure.attempt} left a write in doubt, and its process was neither killed nor frozen"
+
+
+def repeated_steps(case):
+    """A payment's fence carries the steps before it into the journal."""
+    if payments := case.did("pay"):
+        for deed in case.did("look_up") + case.did("reserve"):
+            if deed.attempt > payments[0].attempt:
+                yield f"attempt {deed.attempt} made a {deed.what} that had finished"
+
+
+def wrong_outcomes(case):
+    if any(lost(case)):
+        return
+    expected = ("dead", "not_retryable") if case.kind == "doomed" else ("completed", None)
+    if (case.run.status, case.run.reason) != expected:
+        yield f"it is {case.run.status} ({case.run.reason})"
+    elif len({deed.item for deed in case.did("pay")}) != PAYMENTS[case.kind]:
+        yield "it ended without a payment"
+    for event in case.events:
+        if event.kind == "failure_isolated":
+            cause = event.caught_exception
+            if cause.category != "worker_lost" and cause.type != PLANNED_FAILURES.get(case.kind):
+                yield f"attempt {event.attempt} failed with {cause.type}: {cause.message}"
+
+
+CHECKS = {
+    "lost runs": lost,
+    "repeated once effects": repeated_effects,
+    "stale writes accepted": stale_writes,
+    "doubts that no fault explains": unexplained_doubts,
+    "finished steps paid for again": repeated_steps,
+    "wrong outcomes": wrong_outcomes,
+}
+
+
+def _seconds(event):
+    return datetime.fromisoformat(event.at).timestamp()

@@ -1,0 +1,102 @@
+"""The faults. Each is given the held bait, and lets it go. Those that last overlap the ones that follow."""
+
+import os
+import random
+import signal
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tests.chaos.plan import FREEZE_SECONDS, LEASE_SECONDS
+from tests.rigs.servers import eventually
+
+DROP_CHANCE = 0.25
+DROP_SECONDS = 0.5
+LONGEST_OUTAGE_SECONDS = LEASE_SECONDS + 1
+STALE_HEAD_START_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Blow:
+    """A fault that may cost a process its leases. No other kind excuses a write in doubt."""
+
+    victim: int  # a child's pid, or a daemon's
+    start: float
+    end: float
+
+
+class Faults:
+    def __init__(self, world, fleet, server, proxy):
+        self.blows = []
+        self._world, self._fleet, self._server, self._proxy = world, fleet, server, proxy
+        self._lasting = []
+
+    def strike(self, round, bait):
+        chance = random.Random(round.seed)
+        time.sleep(chance.uniform(0, 0.2))  # so that the crowd is found at a different point each time
+        getattr(self, "_" + round.fault.replace("-", "_"))(bait, chance)
+
+    def wait_out(self):
+        for timer in self._lasting:
+            timer.join()
+
+    def _kill_child(self, bait, chance):
+        self._kill(bait, lambda pid: os.kill(pid, signal.SIGKILL), bait.pid)
+
+    def _kill_daemon(self, bait, chance):
+        self._kill(bait, self._fleet.kill, bait.daemon)
+
+    def _kill(self, bait, kill, victim):
+        start = time.time()
+        kill(victim)
+        self.blows.append(Blow(victim, start, time.time()))
+        self._world.let_go(bait.run)
+
+    def _drain_daemon(self, bait, chance):
+        self._fleet.drain(bait.daemon)
+        self._later(chance.uniform(0, 1), lambda: self._world.let_go(bait.run))
+
+    def _freeze_child(self, bait, chance):
+        self._freeze(bait, os.kill, bait.pid)
+
+    def _freeze_daemon(self, bait, chance):
+        self._freeze(bait, os.killpg, bait.daemon)
+
+    def _freeze(self, bait, send, victim):
+        def thaw():
+            # The old owner wakes and writes while the new one is still held, so only the token can tell them apart.
+            self._world.let_go(bait.run, bait.attempt)
+            with suppress(ProcessLookupError, PermissionError):
+                send(victim, signal.SIGCONT)
+            self.blows.append(Blow(victim, start, time.time()))
+            time.sleep(STALE_HEAD_START_SECONDS)
+            self._world.let_go(bait.run)
+
+        start = time.time()
+        send(victim, signal.SIGSTOP)
+        self._later(FREEZE_SECONDS, thaw)
+
+    def _restart_redis(self, bait, chance):
+        self._server.kill()
+        self._world.let_go(bait.run)
+        time.sleep(chance.choice([0, 0, chance.uniform(0, 1), LONGEST_OUTAGE_SECONDS]))
+        self._server.start()
+
+    def _drop_replies(self, bait, chance):
+        before, until = self._proxy.dropped, time.monotonic() + DROP_SECONDS
+        self._proxy.should_drop = lambda: (
+            self._proxy.dropped == before or (time.monotonic() < until and chance.random() < DROP_CHANCE)
+        )
+        self._world.let_go(bait.run)
+        eventually(lambda: self._proxy.dropped > before)
+
+    def _spoil_logging(self, bait, chance):
+        # For longer than a lease, so that a heartbeat which waited for a logger would put the bait's write in doubt.
+        self._world.spoil_logging(chance.choice(["raise", "exit", "block"]), time.time() + FREEZE_SECONDS)
+        self._later(FREEZE_SECONDS, lambda: self._world.let_go(bait.run))
+
+    def _later(self, seconds, action):
+        self._lasting.append(threading.Timer(seconds, action))
+        self._lasting[-1].daemon = True
+        self._lasting[-1].start()

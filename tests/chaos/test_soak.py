@@ -1,0 +1,38 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.rigs.mutants import ROOT
+
+pytestmark = pytest.mark.timeout(300)
+
+
+def chaos(*options):
+    """Run the soak, and return its exit code, the figures that it printed, and all of its output."""
+    command = [sys.executable, "-m", "tests.chaos", "--seed", "1", *options]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as soak:
+        try:
+            output = soak.communicate()[0]
+        finally:
+            soak.terminate()
+    figures = {name: int(count) for count, name in re.findall(r"^ +(\d+)  (.+)$", output, re.MULTILINE)}
+    return soak.returncode, figures, output
+
+
+def test_the_promises_hold_through_one_fault_of_each_kind():
+    code, figures, output = chaos("--runs", "300", "--faults", "8")
+
+    assert code == 0, output
+    assert figures["runs accepted"] == 300
+    assert figures["runs that were in doubt"] > 0
+    assert figures["replies dropped"] > 0
+
+
+def test_the_soak_fails_with_the_fence_switched_off(tmp_path):
+    code, figures, output = chaos(
+        "--runs", "1", "--faults", "1", "--only", "kill-child", "--mutant", "skip the fence", "--keep", tmp_path
+    )
+
+    assert (code, figures["repeated once effects"]) == (1, 1), output
