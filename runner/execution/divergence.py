@@ -16,11 +16,11 @@ PROBE_WAIT_SECONDS = 300.0
 
 
 async def refuse_if_diverged(place: Place, mode: Mode, new: Entry) -> None:
-    attempt = place.attempt
-    await mode.until(lambda: attempt.stop or not place.unreplayed(), SIBLING_WAIT_SECONDS)
-    attempt.check()
-    if unreplayed := place.unreplayed():
-        raise attempt.halt(Failing(ReplayDiverged(_explain(new, unreplayed)), place.lineage))
+    await mode.until(lambda: place.stopped or not place.unreplayed(), SIBLING_WAIT_SECONDS)
+    unreplayed = place.unreplayed()
+    place.check()  # a replay that a failure cut short has not diverged
+    if unreplayed:
+        raise place.attempt.halt(Failing(ReplayDiverged(_explain(new, unreplayed)), place.lineage))
 
 
 async def refuse_if_members_lost(scope: Scope, mode: Mode, name: str) -> None:
@@ -30,8 +30,8 @@ async def refuse_if_members_lost(scope: Scope, mode: Mode, name: str) -> None:
     def lost() -> list[Entry]:
         return [entry for place in attempt.journal.committed_places(scope.id) if (entry := owed.get(place))]
 
-    await mode.until(lambda: attempt.stop or not lost(), SIBLING_WAIT_SECONDS)
-    attempt.check()
+    await mode.until(lambda: scope.parent.stopped or not lost(), SIBLING_WAIT_SECONDS)
+    scope.parent.check()
     for entry in lost():
         call = f"{entry.name} with {mask(json.dumps(entry.arguments, ensure_ascii=False), 200)}"
         what = "A branch is gone" if name == "branches" else f"The fan-out {name} has lost an item"
@@ -44,11 +44,11 @@ async def refuse_if_in_doubt(place: Place, mode: Mode) -> None:
     while doubts := list(attempt.journal.doubts.values()):
 
         def moved() -> bool:
-            return attempt.stop is not None or len(attempt.journal.doubts) < len(doubts)
+            return place.stopped or len(attempt.journal.doubts) < len(doubts)
 
         await mode.until(lambda: moved() or attempt.probing, SIBLING_WAIT_SECONDS)
         await mode.until(lambda: moved() or not attempt.probing, PROBE_WAIT_SECONDS)
-        attempt.check()
+        place.check()
         if not moved():
             raise attempt.halt(StillInDoubt(doubts[0].entry.name))
 

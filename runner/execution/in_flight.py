@@ -1,6 +1,7 @@
 """Work that the executor waits for, even if the agent does not."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -11,6 +12,10 @@ from runner.execution.signals import Stop, Suspended
 T = TypeVar("T")
 
 Interrupt = Callable[[asyncio.Task[Any], asyncio.CancelledError], object]
+_Held = dict[asyncio.Task[Any], Interrupt]
+
+# For each piece of shielded work around the caller, itself and what is in flight inside it, at any depth.
+_enclosing = contextvars.ContextVar[tuple[_Held, ...]]("runner_enclosing", default=())
 
 
 def run_blocking(place: Place, work: Coroutine[Any, Any, T]) -> T:
@@ -31,8 +36,12 @@ async def run_shielded(place: Place, work: Coroutine[Any, Any, T], interrupt: In
     A step passes `interrupt`, to hear of any other cancellation.
     """
     attempt = place.attempt
+    held: _Held = {}
+    holders = (*_enclosing.get(), held)
 
     def ended(task: asyncio.Task[Any]) -> None:
+        for holder in holders:
+            holder.pop(task, None)
         place.in_flight.discard(task)
         attempt.tasks.discard(task)
         attempt.step_tasks.discard(task)
@@ -41,11 +50,15 @@ async def run_shielded(place: Place, work: Coroutine[Any, Any, T], interrupt: In
             task.exception()  # it has stuck to the attempt if it matters; asyncio need not warn of it
 
     attempt.work_began()
-    task = asyncio.ensure_future(work)
+    context = contextvars.copy_context()
+    context.run(_enclosing.set, holders)
+    task = asyncio.create_task(work, context=context)
     place.in_flight.add(task)
     attempt.tasks.add(task)
     if interrupt:
         attempt.step_tasks.add(task)
+    for holder in holders:
+        holder[task] = interrupt or (lambda task, _: task.cancel())
     task.add_done_callback(ended)
     try:
         return await asyncio.shield(task)
@@ -59,6 +72,12 @@ async def run_shielded(place: Place, work: Coroutine[Any, Any, T], interrupt: In
             raise place.suspend_caller() from None
         raise
     except asyncio.CancelledError as cancelled:
-        if not place.halted:
-            interrupt(task, cancelled) if interrupt else task.cancel()
+        if place.halted:
+            raise
+        # Every step hears of it before the agent does, since one may be a write that is now in doubt.
+        for one, tell in held.copy().items():
+            if one.get_loop() is task.get_loop() and not (one.done() or one.cancelling()):
+                tell(one, cancelled)
+        if not interrupt:
+            await asyncio.wait([task])
         raise

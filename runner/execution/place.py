@@ -81,6 +81,11 @@ class Place:
     def halted(self) -> bool:
         return self.attempt.stop is not None or self.waiting or self._called_off()
 
+    @property
+    def stopped(self) -> bool:
+        """Whether `check` would raise."""
+        return self.attempt.stop is not None or self.attempt.closed or self._called_off()
+
     def suspend_caller(self) -> Suspended:
         """The signal to raise. Whoever gets it can do no more here, while other tasks may still add their own waits."""
         self._suspended.add(_caller())

@@ -1,5 +1,6 @@
 """Runs code in places of its own: the members of a fan-out or of branches, and isolated functions."""
 
+import asyncio
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -118,15 +119,25 @@ class Parallel:
 
     async def run(self, mode: Mode, concurrency: int) -> list[Any]:
         self._parent.check()
-        # A failure that the agent caught replays whole. Run again, members that never started would race it, and write.
-        await self._attempt.errors.replay(self._slot, mode)
+        errors, started = self._attempt.errors, _entry(self._parent, self._scope, self._slot, self._name, {})
+        doubted = {place for fence in list(self._attempt.journal.doubts.values()) for _, place in fence.entry.trail}
+        # A failure or a timeout that the agent caught replays whole. Run again, members that never started would write.
+        if doubted.isdisjoint(self._places):
+            await errors.replay(self._slot, mode)
         await refuse_if_members_lost(self._scope, mode, self._name)
 
         # Those in doubt go first, since no other can start a step until they have been probed.
-        doubted = {place for fence in list(self._attempt.journal.doubts.values()) for _, place in fence.entry.trail}
         order = iter(sorted(range(len(self._places)), key=lambda index: self._places[index] not in doubted))
-        await mode.side_by_side(min(concurrency, len(self._places)), lambda: self._lane(order, mode))
-        return self._join()
+        try:
+            await mode.side_by_side(min(concurrency, len(self._places)), lambda: self._lane(order, mode))
+            return self._join()
+        except NodeException as carrier:
+            errors.note(self._slot, started, carrier, self._attempt.now())
+            raise
+        except asyncio.CancelledError as cancelled:
+            if not self._parent.stopped:
+                errors.note_cancelled(self._slot, started, cancelled, self._attempt.now())
+            raise
 
     async def _lane(self, order: Iterator[int], mode: Mode) -> None:
         for index in order:
@@ -179,7 +190,4 @@ class Parallel:
         if not isinstance(error, Exception):
             return error
         member = self._members[index]
-        carrier = self._carrier(f"{member} failed, and was not isolated.", error, member.lineage(self._parent.lineage))
-        started = _entry(self._parent, self._scope, self._slot, self._name, {})
-        self._attempt.errors.note(self._slot, started, carrier, self._attempt.now())
-        return carrier
+        return self._carrier(f"{member} failed, and was not isolated.", error, member.lineage(self._parent.lineage))

@@ -351,3 +351,70 @@ def test_fallback_is_not_taken_while_a_write_of_its_scope_may_yet_fall_into_doub
 
     run = rig.run(agent)
     assert (run.result, run.degraded) == (["paid", None], 0)
+
+
+def test_write_that_waits_for_a_replay_which_a_failure_cut_short_has_not_diverged(rig):
+    tries, payments = [], []
+
+    @step(effect="once")
+    async def pay(item):
+        payments.append(item)
+
+    async def fail_soon():
+        await asyncio.to_thread(int)
+        raise ConnectionError
+
+    async def unit(item):
+        tries.append(item)
+        if len(tries) == 1:
+            await pay("a")
+            raise ConnectionError
+        await asyncio.gather(pay("b"), fail_soon() if len(tries) == 2 else pay("a"))
+
+    run = rig.run(lambda: fan_out(unit, [1], retry=Retry(base=0)))
+    assert (run.status, payments) == ("completed", ["a", "b"])
+
+
+def test_fan_out_that_the_agent_timed_out_does_not_go_on_in_a_replay(rig, pay):
+    async def agent():
+        async def unit(item):
+            if current_run().attempt == 1:
+                deadline.reschedule(0)
+                await asyncio.Event().wait()
+            await asyncio.to_thread(pay, item)
+
+        try:
+            async with asyncio.timeout(None if current_run().attempt == 1 else 0.3) as deadline:
+                await fan_out(unit, ["by card"])
+        except TimeoutError:
+            await asyncio.to_thread(pay, "by invoice")
+        fail_first_attempt()
+
+    assert (rig.run(agent).status, pay.payments) == ("completed", ["by invoice"])
+
+
+def test_write_timed_out_deep_in_fan_outs_is_in_doubt_before_the_agent_can_pay_another_way(rig, monkeypatch):
+    monkeypatch.setattr("runner.execution.call.CANCELLED_WRITE_GRACE_SECONDS", 0)
+    payments = []
+
+    async def agent():
+        @step(effect="once", name="pay", reconcile=lambda how: None)
+        async def pay(how):
+            payments.append(how)
+            if how == "by card":
+                deadline.reschedule(0)
+                await asyncio.Event().wait()
+
+        async def nest(depth):
+            if depth is not None:
+                await (fan_out(nest, [None, depth - 1]) if depth else pay("by card"))
+            elif current_run().attempt == 1:  # a sibling, which hears of the timeout sooner
+                await asyncio.Event().wait()
+
+        try:
+            async with asyncio.timeout(None) as deadline:
+                await nest(4)
+        except TimeoutError:
+            await pay("by invoice")
+
+    assert (rig.run(agent).status, payments) == ("completed", ["by card"])
