@@ -69,6 +69,7 @@ class Entry:
     resolved_by: str | None = None  # set if a person gave the value
     receipt: str | None = None  # of a person's answer
     deadline: int | None = None  # when a sleep ends or an approval expires
+    usage: dict[str, int] | None = None  # what the step counted while it ran
     value: str = "null"
 
     def encode(self) -> str:
@@ -90,7 +91,8 @@ class Entry:
     def as_step(self, state: str | None = None) -> Step:
         started_at = to_datetime(self.started_at)
         finished_at = to_datetime(self.finished_at) if self.finished_at else None
-        return Step(self.name, self.step_key, self.effect, state or self.state, self.arguments, started_at, finished_at)
+        state, usage = state or self.state, self.usage or {}
+        return Step(self.name, self.step_key, self.effect, state, self.arguments, started_at, finished_at, usage)
 
     def as_request(self, run_id: str, agent: str) -> Request:
         asks = self.effect == "question"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
@@ -56,13 +57,18 @@ class Queries:
             raise RunNotFound(run_id)
         # A fence under a live lease is a write in flight.
         in_flight = record["status"] == "running" and "doubt_since" not in record
+        steps = self._steps(run_id, fences, "started" if in_flight else "in_doubt")
+        usage = Counter[str]()
+        for step in steps:
+            usage.update(step.usage)
         return Run(
             **_summary(run_id, record),
             key=record.get("key"),
             input=_payload(record.get("input")),
             result=_payload(record.get("result")),
             traceback=record.get("traceback") or None,
-            steps=self._steps(run_id, fences, "started" if in_flight else "in_doubt"),
+            steps=steps,
+            usage=dict(usage),
             waiting=self._requests(RunSummary(**_summary(run_id, record))),
         )
 
@@ -171,7 +177,7 @@ class Queries:
                     Entry.decode(text).as_step() if field in journal else Fence.decode(text).entry.as_step(fence_state)
                 )
             except CorruptRecord:
-                step = Step("?", field, "?", "unreadable", {}, to_datetime(0), None)
+                step = Step("?", field, "?", "unreadable", {}, to_datetime(0), None, {})
             if step.effect in STEP_EFFECTS or step.state == "unreadable":
                 steps.append(step)
         return sorted(steps, key=lambda step: step.started_at)

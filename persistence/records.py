@@ -84,6 +84,7 @@ class Step(Record):
     arguments: dict[str, Any]
     started_at: datetime
     finished_at: datetime | None
+    usage: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,7 @@ class Run(RunSummary):
     result: Any
     traceback: str | None
     steps: list[Step]
+    usage: dict[str, int]
     waiting: list[Request]
 
     @property

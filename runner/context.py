@@ -1,5 +1,6 @@
 """What an agent can ask about its own run."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -27,6 +28,15 @@ class RunContext:
     def uuid(self) -> UUID:
         """A random UUID that every replay gets again."""
         return UUID(int=_journaled("uuid", lambda: uuid4().int))
+
+    def add_usage(self, **counts: int) -> None:
+        """Count what this step has used, such as tokens. It is stored with the result, so no replay counts it again."""
+        if (step_key := current_step_key.get()) is None:
+            raise RuntimeError("add_usage() works only inside a step. Between steps, each replay would count again.")
+        for name, number in counts.items():
+            if not isinstance(number, int):
+                raise TypeError(f"add_usage() takes whole numbers, and {name} is {number!r}.")
+        _attempt().usage.setdefault(step_key, Counter()).update(counts)
 
 
 def current_run() -> RunContext:

@@ -78,7 +78,7 @@ def step(
             return await (call.run_async() if call else fn(*args, **kwargs))
 
         wrapper = awaiting if inspect.iscoroutinefunction(fn) else blocking
-        vars(wrapper)["step_name"] = definition.name
+        vars(wrapper).update(step_name=definition.name, _step=definition)
         return cast(F, wrapper)
 
     return decorate

@@ -138,9 +138,14 @@ def _facts(run: Run) -> list[tuple[str, Cell]]:
         *([("key", run.key)] if run.key else []),
         *((name, f"{phrases.clock(at)} ({phrases.ago(at)})") for name, at in moments.items() if at),
         *([("degraded", text(count(run.degraded, "fallback"), "yellow"))] if run.degraded else []),
+        *([("usage", _usage(run.usage))] if run.usage else []),
         ("input", _clipped(as_json(run.input))),
         *([("result", _clipped(as_json(run.result)))] if run.status == "completed" else []),
     ]
+
+
+def _usage(usage: dict[str, int]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in usage.items())
 
 
 def _print_failure(failure: Failure, traceback: str | None, title: str) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -36,6 +37,7 @@ class Attempt:
         self.waits: dict[str, Entry] = {}  # those of the agent's own place
         self.probing: set[str] = set()
         self.busy_keys: dict[str, object] = {}
+        self.usage: dict[str, Counter[str]] = {}  # by step key, until the step has its result
         self.tasks: set[asyncio.Task[Any]] = set()
         self.step_tasks: set[asyncio.Task[Any]] = set()
         self._started = time.monotonic()

@@ -28,9 +28,14 @@ CANCELLED_WRITE_GRACE_SECONDS = 5.0  # a write that finishes within it leaves no
 
 
 class Call:
-    """`step_key` names the call's result. `slot` names this very call, and differs from it only under `key=`."""
+    """`step_key` names the call's result. `slot` names this very call, and differs from it only under `key=`.
 
-    def __init__(self, step: StepDefinition, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    `position` tells apart equal calls of one place that must not take each other's results, as in two conversations.
+    """
+
+    def __init__(
+        self, step: StepDefinition, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any], *position: object
+    ) -> None:
         self.step = step
         self.place = place
         self.attempt = attempt = place.attempt
@@ -46,15 +51,15 @@ class Call:
             payload.encode(arguments, f"The input of step {step.name}")
         arguments_digest = digest(arguments)
         if step.key is None:
-            self.step_key = self.slot = place.identify(step.name, arguments_digest)
+            self.step_key = self.slot = place.identify(step.name, arguments_digest, *position)
         else:
             key = snapshot(step.key(*bound.args, **bound.kwargs), f"The key of step {step.name}")
             self.step_key = digest(attempt.lease.run_id, "key", step.name, key)
-            self.slot = place.identify(self.step_key)
+            self.slot = place.identify(self.step_key, *position)
 
         # Also for a step that needs none today, so that an answer from before a deploy is still found.
         asks = step.approval or attempt.claim.has_journal
-        self._approval = Approval(place, step.name, arguments, step.approval_timeout) if asks else None
+        self._approval = Approval(place, step.name, arguments, step.approval_timeout, *position) if asks else None
         self._approved = False
         self._began_before_waits = not place.waiting
         if not (place.halted or attempt.closed):
@@ -105,7 +110,8 @@ class Call:
     def finish(self, result: Any) -> tuple[Entry, Any]:
         """The entry for a result, and the value that its replay would give."""
         text, value = self._codec.store(result)
-        return self.started.finished(text, self.attempt.now()), value
+        entry, usage = self.started.finished(text, self.attempt.now()), self.attempt.usage.pop(self.step_key, None)
+        return replace(entry, usage=dict(usage)) if usage else entry, value
 
     async def _perform(self) -> Any:
         attempt = self.attempt

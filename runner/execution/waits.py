@@ -20,10 +20,12 @@ ID_CHARACTERS = 16
 
 
 class Wait:
-    def __init__(self, place: Place, kind: str, name: str, arguments: dict[str, Any], seconds: float | None) -> None:
+    def __init__(
+        self, place: Place, kind: str, name: str, arguments: dict[str, Any], seconds: float | None, *position: object
+    ) -> None:
         self._place = place
         self._journal = journal = place.attempt.journal
-        self.id = place.identify(kind, name, arguments)[:ID_CHARACTERS]
+        self.id = place.identify(kind, name, arguments, *position)[:ID_CHARACTERS]
         now = place.attempt.now()
         deadline = None if seconds is None else now + to_microseconds(seconds)
         fresh = Entry(name, self.id, kind, "open", arguments, digest(arguments), place.trail, now, deadline=deadline)
@@ -58,8 +60,10 @@ class Sleep(Wait):
 class Approval(Wait):
     """For one call with its exact arguments."""
 
-    def __init__(self, place: Place, step: str, arguments: dict[str, Any], timeout: float | None) -> None:
-        super().__init__(place, "approval", step, arguments, timeout)
+    def __init__(
+        self, place: Place, step: str, arguments: dict[str, Any], timeout: float | None, *position: object
+    ) -> None:
+        super().__init__(place, "approval", step, arguments, timeout, *position)
 
     def granted(self) -> bool:
         """False while there is no decision. Raises if there is one against."""
