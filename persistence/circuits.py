@@ -13,7 +13,6 @@ class Passage(Enum):
     """What a call that approaches a circuit is told."""
 
     FREE = "free"
-    WATCHED = "watched"  # others have failed, so a success is worth reporting too
     PROBE = "probe"
     BARRED = "barred"
 
@@ -45,3 +44,7 @@ class Circuits:
         return self._scripts.call(
             "circuit_fail", *call, to_microseconds(trouble.retry_after), json.dumps(cause), event
         )[0]
+
+    def give_way(self, lease: Lease, service: str) -> None:
+        """Let another call probe, if this run was to."""
+        self._scripts.call("circuit_give_way", lease.token, service)

@@ -104,6 +104,12 @@ class RunPersister:
             self._log("warning", "Could not read a circuit", run=lease.run_id, service=service, error=str(error))
             return Passage.FREE
 
+    def give_up_probe(self, lease: Lease, service: str) -> None:
+        try:
+            self.store.circuits.give_way(lease, service)
+        except StoreUnavailable as error:
+            self._log("warning", "Could not give up a probe", run=lease.run_id, service=service, error=str(error))
+
     def report_to_circuit(self, lease: Lease, service: str, passage: Passage, trouble: Trouble | None) -> Verdict:
         try:
             return self.store.circuits.report(lease, service, passage, trouble)

@@ -1,7 +1,7 @@
 local run, token, circuit = load(arg()), arg(), load_circuit(arg())
 if not owns(run, token) then return reply('not_owner') end
 
-if circuit.state ~= 'open' then return reply('ok', circuit.failures and 'watched' or 'free') end
+if circuit.state ~= 'open' then return reply('ok', 'free') end
 if now < tonumber(circuit.probe_at) or being_probed(circuit) then return reply('ok', 'barred') end
 
 redis.call('HSET', circuit.key, 'probe_run', run.id, 'probe_token', token, 'probe_at', int(now))

@@ -30,7 +30,10 @@ local failures = now - (circuit.failed_at or 0) < FAILURES_LAST and circuit.fail
 redis.call('HSET', circuit.key, 'failures', int(failures), 'failed_at', int(now))
 if failures >= FAILURES_TO_OPEN or retry_after > 0 then
   redis.call('HSET', circuit.key, 'state', 'open', 'opened_at', int(now))
+  redis.call('PERSIST', circuit.key)
   probe_in(retry_after > 0 and 0 or SECOND)
   emit(run, 'circuit_opened', detail)
+elseif not circuit.state then -- no sweep looks at a closed circuit
+  redis.call('EXPIRE', circuit.key, int(FAILURES_LAST / SECOND))
 end
 return reply('ok')

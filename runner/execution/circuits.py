@@ -26,8 +26,7 @@ async def through_circuit(call: "Call", service: str, effect: Callable[["Call"],
         _park(call, service)
 
     async def report(trouble: Trouble | None) -> Verdict:
-        if trouble is None and passage is Passage.FREE:
-            return Verdict.OK
+        # Every success too: answers are slow and errors quick, so a busy service's stray errors would look like a row.
         return await call.mode.store(
             lambda: attempt.persister.report_to_circuit(attempt.lease, service, passage, trouble)
         )
@@ -36,12 +35,11 @@ async def through_circuit(call: "Call", service: str, effect: Callable[["Call"],
     try:
         value = await effect(call)
     except BaseException as error:
+        if call.raised is None:  # such as a call that the agent cancelled
+            if passage is Passage.PROBE:
+                await call.mode.store(lambda: attempt.persister.give_up_probe(attempt.lease, service))
         # A write in doubt counts against the service too, but it is a stop signal, and parking must not replace it.
-        if (
-            call.raised is not None
-            and await report(_trouble(call.raised)) is Verdict.REFUSED
-            and isinstance(error, Exception)
-        ):
+        elif await report(_trouble(call.raised)) is Verdict.REFUSED and isinstance(error, Exception):
             _park(call, service)
         raise
     await report(None)

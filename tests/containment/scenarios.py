@@ -350,3 +350,14 @@ def a_failure_is_not_stored(stage):
 def a_circuit_is_out_of_reach(stage):
     stage.cut("circuits.approach", "circuits.report")
     return stage.play(stage.step("read", "look_up", stage.raises(TimeoutError("slow")), service="shop"))
+
+
+@scenario(
+    "None",
+    "queued",
+    ("warning", "Could not give up a probe", {"run": RUN, "service": "shop", "error": OUTAGE}),
+)
+def a_probe_cannot_be_given_up(stage):
+    stage.start(lambda: None)
+    stage.cut("circuits.give_way")
+    return stage.persister.give_up_probe(Lease(RUN, "token"), "shop")

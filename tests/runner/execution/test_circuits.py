@@ -1,8 +1,12 @@
+import asyncio
 import contextvars
+import itertools
+from contextlib import suppress
 
 import pytest
 
-from runner import Isolate, NotApplied, Retry, fan_out, step
+from runner import Isolate, NotApplied, Retry, RunnerError, branches, fan_out, step
+from tests.rigs.servers import eventually
 
 HOUR = 3600
 
@@ -190,3 +194,126 @@ def test_an_open_circuit_that_nobody_approaches_is_forgotten(rig):
     shop = Shop(rig).open()
     rig.advance(700)
     assert shop.circuit is None
+
+
+def test_a_success_starts_the_count_again_even_if_its_call_began_before_the_failures(rig):
+    shop = Shop(rig)
+
+    @step(effect="read", service="shop")
+    def slow_call() -> None:
+        for _ in range(4):
+            shop.call()
+
+    rig.run(slow_call, name="slow")
+    shop.call()
+    assert shop.circuit is None
+
+
+def test_the_count_of_a_closed_circuit_expires_and_an_open_circuit_does_not(rig, server, namespace):
+    shop, key = Shop(rig), f"{{{namespace}}}:circuit:shop"
+    shop.call()
+    assert server.client.ttl(key) > 0
+    shop.open()
+    assert server.client.ttl(key) == -1
+
+
+def test_async_steps_park_their_run_and_one_of_them_probes(rig):
+    shop = Shop(rig).open()
+
+    @step(effect="read", service="shop")
+    async def look_up(item) -> str:
+        return shop.look_up(item)
+
+    async def agent():
+        return await asyncio.gather(*map(look_up, range(10)), return_exceptions=True)
+
+    run = rig.attempt(rig.enqueue(agent, name="gathers"))
+    assert (run.status, shop.calls) == ("waiting", 0)
+    rig.advance(HOUR)  # so that the next probe is a minute off
+    assert (rig.attempt(run.id).status, shop.calls) == ("waiting", 1)
+    shop.error = None
+    rig.advance(61)
+    run = rig.finish(run.id)
+    assert (run.result, run.attempt, shop.calls) == (["found"] * 10, 1, 11)
+
+
+def test_an_approval_beside_a_parked_step_can_be_given_and_the_circuit_cannot(rig):
+    shop, paid = Shop(rig).open(), []
+    pay = step(effect="once", approval=True)(lambda: paid.append(1))
+    run = rig.attempt(rig.enqueue(lambda: branches({"pay": pay, "look": shop.look_up}), name="both"))
+    waits = {wait.kind: wait.id for wait in run.waiting}
+    assert [request.id for request in rig.client.inbox()] == [waits["approval"]]
+    with pytest.raises(RunnerError):
+        rig.client.approve(run.id, waits["circuit"])
+
+    rig.client.approve(run.id, waits["approval"])
+    assert (rig.attempt(run.id).status, shop.circuit.parked, paid) == ("waiting", 1, [1])
+    shop.error = None
+    rig.advance(2)
+    assert (rig.attempt(run.id).status, paid) == ("completed", [1])
+
+
+def test_a_run_parked_for_two_services_waits_for_the_slower(rig):
+    shop = Shop(rig).open()
+
+    @step(effect="read", service="model")
+    def think() -> None:
+        if next(thoughts) == 0:
+            raise Throttled
+
+    thoughts = itertools.count()
+    rig.attempt(rig.enqueue(think, name="throttled"))
+    run = rig.attempt(rig.enqueue(lambda: branches({"think": think, "look": shop.look_up}), name="both"))
+    shop.error = None
+    rig.advance(2)
+    assert [wait.arguments["service"] for wait in rig.attempt(run.id).waiting] == ["model"]
+    rig.advance(30)
+    assert (rig.attempt(run.id).status, shop.calls) == ("completed", 1)
+
+
+def test_another_run_is_woken_if_the_one_that_was_to_probe_is_cancelled(rig):
+    shop = Shop(rig).open()
+    first, second = parked = [shop.call(), shop.call()]
+    rig.advance(2)
+    assert shop.woken(parked) == [first.id]
+    rig.client.cancel(first.id)
+    rig.advance(3)
+    assert shop.woken(parked) == [second.id]
+
+
+def test_a_probe_that_hangs_is_joined_by_another(rig):
+    shop = Shop(rig).open()
+    rig.advance(2)
+
+    @step(effect="read", service="shop")
+    def hanging_probe() -> str:
+        shop.error = None
+        rig.advance(121)
+        return shop.call().status
+
+    assert rig.run(hanging_probe, name="prober").result == "completed"
+
+
+def test_a_probe_that_the_agent_cancels_gives_way_to_the_next_call(rig):
+    shop = Shop(rig).open()
+    rig.advance(2)
+
+    @step(effect="read", service="shop")
+    async def hang() -> None:
+        limit.reschedule(0)
+        await asyncio.Event().wait()
+
+    @step(effect="read")
+    async def another_run() -> str:
+        shop.error = None
+        return await asyncio.to_thread(lambda: eventually(lambda: shop.call().status == "completed") and "passed")
+
+    async def agent():
+        nonlocal limit
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as limit:
+                await hang()
+        return await another_run()
+
+    limit = None
+    assert rig.run(agent, name="impatient").result == "passed"
