@@ -53,11 +53,18 @@ class Reaper:
 
         if ripe:
             self._marks, self._marked_at = swept.marks, self._clock()
-        if self._outage or self._clock() - started > self._lease / 3:
+        if self._outage or self._stalled_since(started):
             self._outage, self._reap_from = False, self._clock() + self._lease
             return swept
         for lapsed in swept.lapsed:
             end = lapsed.worker_end or "stopped renewing its lease: it was killed, frozen or cut off"
             lost = WorkerLost(f"Worker {lapsed.worker} {end}.")
+            started = self._clock()
             self._recovery.recover(FailedAttempt(lapsed.lease, lost, if_lapsed=True))
+            if self._stalled_since(started):  # recovery waits out an outage, and so hides it from the next sweep
+                self._reap_from = self._clock() + self._lease
+                break
         return swept
+
+    def _stalled_since(self, started: float) -> bool:
+        return self._clock() - started > self._lease / 3

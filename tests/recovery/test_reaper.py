@@ -114,6 +114,15 @@ def test_a_sweep_that_stalled_counts_as_an_outage(store):
     assert_reaped_only_after_one_more_lease(store, reaper, lease)
 
 
+def test_an_outage_that_recovery_waited_out_counts_as_one(store, monkeypatch):
+    lapsed(store)
+    live, reaper, standing = start(store), reaper_of(store), store.standing
+    with monkeypatch.context() as outage:
+        outage.setattr(store, "standing", lambda lease: advance(store, 10 * LEASE) or standing(lease))
+        reaper.sweep()
+    assert_reaped_only_after_one_more_lease(store, reaper, live)
+
+
 def test_a_new_reaper_gives_the_same_grace_if_redis_has_just_started(store):
     assert_reaped_only_after_one_more_lease(store, reaper_of(store, uptime=0), lapsed(store))
 
