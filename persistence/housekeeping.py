@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 
 import redis
@@ -76,7 +76,7 @@ class Housekeeping:
     def set_bad_messages_aside(self, worker: str, queue: str) -> None:
         self._scripts.call("set_bad_messages_aside", worker, queue)
 
-    def listen(self, idle_seconds: float) -> Iterator[tuple[str, str]]:
+    def listen(self, idle_seconds: float) -> Generator[tuple[str, str], None, None]:
         """Yield each ring of the bell as a topic and a subject: first ("listening", ""), and ("", "") when idle."""
         with self._connection.reach() as client, client.pubsub() as subscription:
             subscription.subscribe(self._keys.bell)

@@ -1,6 +1,7 @@
 """Checks that the store keeps what it acknowledges, on which every promise rests, and that runs are being served."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,7 @@ from persistence.keys import FORMAT_VERSION
 from persistence.records import Record
 from persistence.server_facts import ServerFacts
 from persistence.store import Store
+from persistence.urls import SOCKET_TIMEOUT_SECONDS
 
 OLDEST_MAJOR_VERSION = 7
 NEARLY_FULL = 0.85
@@ -32,14 +34,17 @@ def examine(store: Store) -> list[Finding]:
 
 
 def check_server(store: Store) -> list[Finding]:
-    if (server := ServerFacts.ask(store.connection)) is None:
-        return [Finding("server", "unknown", "This Redis user may not run INFO, so the server is unchecked.")]
+    server = ServerFacts.ask(store.connection)  # first, so that a wrong password is not blamed on the channel
+    channel = Finding("channel", *_channel(store))
+    if server is None:
+        return [Finding("server", "unknown", "This Redis user may not run INFO, so the server is unchecked."), channel]
     return [
         Finding("version", *_version(server)),
         Finding("persistence", *_persistence(server)),
         Finding("eviction", *_eviction(server)),
         Finding("memory", *_memory(server)),
         Finding("replication", *_replication(server, store.fence_replicas)),
+        channel,
     ]
 
 
@@ -97,6 +102,16 @@ def _replication(server: ServerFacts, fence_replicas: int) -> Result:
     if fence_replicas < server.replicas:
         return "warning", f"{counts} A failover to a replica that a fence has not reached can repeat a write."
     return "ok", counts if server.replicas else "There are no replicas, and so no failover."
+
+
+def _channel(store: Store) -> Result:
+    # A new Redis user gets no channel by default, and a script that may not publish stops halfway.
+    try:
+        with closing(store.housekeeping.listen(idle_seconds=SOCKET_TIMEOUT_SECONDS)) as rings:
+            next(rings)
+    except StoreRefused:
+        return "warning", f"This Redis user may not use Runner's channel. Add &{store.keys.bell} to its ACL rules."
+    return "ok", "This Redis user may use Runner's channel."
 
 
 def _format(store: Store) -> Result:

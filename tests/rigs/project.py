@@ -82,6 +82,10 @@ class Project:
         """Signal every process of a worker, as if its host had died or frozen."""
         os.killpg(worker.pid, number)
 
+    def worker_pids(self, count=1):
+        """Wait until just so many worker processes have announced themselves."""
+        return eventually(lambda: len(live := self.client.status().workers) == count and {one.pid for one in live})
+
     def notes(self):
         path = self.folder / "notes.txt"
         return path.read_text().splitlines() if path.exists() else []
@@ -94,6 +98,12 @@ class Project:
 
     def wait(self, run_id):
         return self.client.wait(run_id, timeout=60)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
 
     def close(self):
         for worker in self.workers:

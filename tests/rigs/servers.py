@@ -32,9 +32,12 @@ class Server:
     def __init__(self, *options):
         self.folder = Path(tempfile.mkdtemp(prefix="redis"))  # short enough for a socket's path
         self.url = f"unix://{self.folder}/redis.sock"
-        self.options = ["--port", "0", "--unixsocket", f"{self.folder}/redis.sock", "--save", "", *options]
+        self.options = self._options(options)
         self.client = redis.Redis.from_url(self.url, decode_responses=True, protocol=2)
         self.start()
+
+    def _options(self, own):
+        return ["--port", "0", "--unixsocket", f"{self.folder}/redis.sock", "--save", "", *own]
 
     def start(self):
         self.process = subprocess.Popen([find_server(), *self.options], cwd=self.folder, stdout=subprocess.DEVNULL)
@@ -57,6 +60,36 @@ class Server:
         self.kill()
         self.client.close()
         shutil.rmtree(self.folder)
+
+
+class Node(Server):
+    """A server that also has a loopback port, as replication needs."""
+
+    def _options(self, own):
+        self.port = free_port()
+        listen = ("--bind", "127.0.0.1", "--port", str(self.port))
+        return super()._options([*listen, "--repl-diskless-sync-delay", "0", *own])
+
+    def follow(self, primary):
+        self.client.replicaof("127.0.0.1", primary.port)
+        eventually(lambda: self.client.info("replication")["master_link_status"] == "up")
+        self.catch_up(primary)
+
+    def catch_up(self, primary):
+        primary.client.publish("catch-up", "")
+        offset = primary.client.info("replication")["master_repl_offset"]
+        eventually(lambda: primary.client.info("replication").get("slave0", {}).get("offset", -1) >= offset)
+
+
+class Sentinel(Server):
+    """Watches `primary` under the name "main", and decides on a failover alone."""
+
+    def _options(self, own):
+        (primary, *lines), self.port = own, free_port()
+        listen = ["bind 127.0.0.1", f"port {self.port}", f"unixsocket {self.folder}/redis.sock"]
+        watch = f"sentinel monitor main 127.0.0.1 {primary.port} 1"
+        (self.folder / "sentinel.conf").write_text("\n".join([*listen, watch, *lines, ""]))
+        return [self.folder / "sentinel.conf", "--sentinel"]
 
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
