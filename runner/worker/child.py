@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from persistence.errors import RunnerError
@@ -40,22 +41,31 @@ def main(descriptor: int) -> None:
     outboxes = [logs.queue_all_logging(), terminal := Outbox("terminal")]
     try:
         app = load_app(orders.app)
-        _tell(line, app.settings)
+        _tell(line, _without_subclass(app.settings))
         settings = inbox.get()
         assert isinstance(settings, Settings)
         logs.log_to_stderr(settings, orders)
+        signal.signal(signal.SIGTERM, lambda *_: inbox.put(Command.DRAIN))
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
         process = WorkerProcess(app, settings, orders)
+        process.start()
     except RunnerError as error:
         _tell(line, error)
+    except RuntimeError as error:
+        _tell(line, RunnerError(f"A worker process cannot be started: {error}. Lower --threads, or raise the limits."))
+        os._exit(1)  # leaving in good order takes a thread too
     else:
-        signal.signal(signal.SIGTERM, lambda *_: inbox.put(Command.DRAIN))
-        process.start()
         _serve(process, line, inbox, settings.drain_timeout)
         process.stop()
-        _tell(line, process.report())
+        _tell(line, replace(process.report(), last=True))
     terminal.post(sys.stdout.flush)
     flush(outboxes, FLUSH_SECONDS)
     leaving.arm()
+
+
+def _without_subclass(settings: Settings) -> Settings:
+    """To unpickle a class of the app's, the supervisor would have to import the app."""
+    return Settings.model_construct(**{name: getattr(settings, name) for name in Settings.model_fields})
 
 
 def _serve(process: WorkerProcess, line: Connection, inbox: Inbox, drain_timeout: float) -> None:

@@ -34,13 +34,13 @@ def serve(app: str, queues: Sequence[str], processes: int, threads: int, *, burs
     leaving = Exit()
     outboxes = [logs.queue_all_logging(), terminal := Outbox("terminal")]
     with ExitStack() as stack:
-        stack.callback(flush, outboxes, FLUSH_SECONDS)
         log_lock = stack.enter_context(tempfile.TemporaryFile())
+        stack.callback(flush, outboxes, FLUSH_SECONDS)  # while the lock is open, or the last lines are lost
         orders = Orders(app, tuple(queues), threads, burst and sys.stderr.isatty(), log_lock.fileno())
         supervisor = Supervisor(orders, processes)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: supervisor.shut_down())
-        opened = stack.enter_context(ExitStack())  # closed last: the embedded server must outlive the children
+        opened = stack.enter_context(ExitStack())  # the embedded server must outlive the children
         stack.callback(supervisor.close)
 
         while not (supervisor.app_settings or supervisor.finished):

@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import os
 import sys
 from collections.abc import Mapping
 from functools import partial, partialmethod
@@ -33,6 +34,7 @@ def queue_all_logging() -> Outbox:
         outbox.post(partial(handle, logger, record), len(record.msg))
 
     logging.Logger.handle = post  # type: ignore[method-assign, assignment]
+    os.register_at_fork(after_in_child=lambda: setattr(logging.Logger, "handle", handle))  # a fork has no such thread
     logging.captureWarnings(True)
     return outbox
 

@@ -46,3 +46,4 @@ class Report:
     durations: list[tuple[str, float]]
     suspects: list[str]
     losses: dict[str, int]
+    last: bool = False  # it has given up its runs, so its end is no crash

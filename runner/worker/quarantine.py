@@ -6,7 +6,7 @@ a cell that crashes are split again.
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from recovery.decision import CRASH_BUDGET
 
@@ -29,13 +29,12 @@ class Suspects:
             self._since = self._clock()
         self._gathered.update(dict.fromkeys(run_ids))
 
-    def split(self, cells: Collection[Sequence[str]]) -> list[tuple[str, ...]]:
-        """The groups to start new cells for. A suspect that is left out is not lost: the sweep offers it again."""
+    def split(self, cells: int) -> list[tuple[str, ...]]:
+        """The groups to start cells for, beside so many. A suspect that is left out is offered again by the sweep."""
         if not self._gathered or self._clock() - self._since < GATHER_SECONDS:
             return []
-        held = {run_id for cell in cells for run_id in cell}
-        waiting, self._gathered = [run_id for run_id in self._gathered if run_id not in held], {}
-        count = min(len(waiting), CELLS_FOR_A_CRASH, MOST_CELLS - len(cells))
+        waiting, self._gathered = list(self._gathered), {}
+        count = min(len(waiting), CELLS_FOR_A_CRASH, MOST_CELLS - cells)
         return [tuple(waiting[first::count]) for first in range(count)]
 
 

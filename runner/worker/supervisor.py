@@ -97,7 +97,7 @@ class Supervisor:
         if time.monotonic() >= self._restart_at:
             for _ in range(self._processes - sum(child.serves_queues for child in self.children)):
                 self._spawn(self._orders)
-        for group in self._suspects.split([child.suspects for child in self.children if child.suspects]):
+        for group in self._suspects.split(cells=sum(bool(child.suspects) for child in self.children)):
             log.warning("Trying suspects of a crash in a process of their own", extra={"runs": ",".join(group[:20])})
             self._spawn(replace(self._orders, queues=(), suspects=group))
         while self._store and self.app_settings and self._loaded:
@@ -123,15 +123,21 @@ class Supervisor:
                     self._failed_starts = 0
                 child.report, child.silence = news, 0
                 self.tally.add(news)
-                self._suspects.add(news.suspects)
+                self._gather(news.suspects)
             case Ended():
                 self.children.remove(child)
                 self._note_end(child, news)
 
+    def _gather(self, suspects: list[str]) -> None:
+        # Only a cell that is still starting has a hold on its suspects: it makes one attempt of each, and no more.
+        if suspects:
+            held = {run_id for child in self.children if not child.report for run_id in child.suspects}
+            self._suspects.add(run_id for run_id in suspects if run_id not in held)
+
     def _note_end(self, child: Child, ended: Ended) -> None:
         if not (child.report or self.shutting_down) and (child.refusal or not child.started):
             self._note_failed_start(child.refusal or InvalidInput(f"The process {ended} while it imported the app."))
-        elif child.started and not (ended.code == 0 and child.report and child.report.leaving):
+        elif child.started and not (ended.code == 0 and child.report and child.report.last):
             how = "stopped answering, and was killed" if child.hung else str(ended)
             log.error(f"A worker process {how}", extra={"worker": child.id, "pid": child.process.pid})
             self.tally.process_ends["hung" if child.hung else "crashed"] += 1
