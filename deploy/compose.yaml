@@ -1,0 +1,50 @@
+# echo "REDIS_PASSWORD=$(openssl rand -hex 16)" > deploy/.env
+# docker compose --file deploy/compose.yaml up
+# The worker serves the digest example: mount your app instead.
+name: runner
+
+services:
+  redis:
+    image: redis:7
+    command:
+      - redis-server
+      - /etc/redis/redis.conf
+      - --bind
+      - "*"
+      - --requirepass
+      - ${REDIS_PASSWORD:?Choose a password of letters and digits}
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
+    volumes:
+      - ./redis.conf:/etc/redis/redis.conf:ro
+      - redis:/data
+    healthcheck:
+      test: redis-cli ping | grep -q PONG # it exits 0 while it is still loading
+      interval: 2s
+      start_period: 5m
+    restart: unless-stopped
+
+  worker:
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+    command: [worker, digest.py, --processes, "2"]
+    environment:
+      RUNNER_REDIS_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
+    volumes:
+      - ../examples/digest:/app:ro
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    init: true # collects the processes that steps leave behind
+    stop_grace_period: 45s # more than RUNNER_DRAIN_TIMEOUT + 10 s
+    healthcheck:
+      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9191/readyz')"]
+      interval: 10s
+    depends_on:
+      redis:
+        condition: service_healthy
+    restart: unless-stopped
+
+volumes:
+  redis:
