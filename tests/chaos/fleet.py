@@ -20,6 +20,7 @@ class Fleet:
         self._log = folder / "daemons.log"
         self._serving = {}
         self._leaving = {}
+        self.ended_unasked = []
         for _ in range(DAEMONS):
             self._start()
 
@@ -33,8 +34,11 @@ class Fleet:
             os.kill(daemon, signal.SIGTERM)
             self._replace(daemon)
 
-    def ended_unasked(self):
-        return [daemon for daemon in self._serving.values() if daemon.poll() is not None]
+    def restart_the_ended(self):
+        """As a service manager would."""
+        for daemon in [daemon for daemon in self._serving.values() if daemon.poll() is not None]:
+            self.ended_unasked.append(daemon)
+            self._replace(daemon.pid)
 
     def close(self):
         for daemon in (self._serving | self._leaving).values():

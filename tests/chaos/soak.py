@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from persistence.connection import Connection
 from persistence.store import Store
 from runner import Client, RunNotFound, Settings, StoreUnavailable
+from runner.cli.output import Exit
 from tests.chaos.checker import CHECKS, Case
 from tests.chaos.faults import Faults
 from tests.chaos.fleet import Fleet
@@ -42,6 +43,15 @@ class Findings:
             }
         )
 
+    def add_ends(self, daemons, served):
+        """A daemon that finds Redis away at its start is meant to exit. One that has served must outlast any fault."""
+        for daemon in daemons:
+            if daemon.returncode == Exit.UNREACHABLE and daemon.pid not in served:
+                self.seen["daemons that started during an outage, and exited"] += 1
+            else:
+                breach = f"daemon {daemon.pid}: it exited with code {daemon.returncode}"
+                self.breaches["daemons that ended unasked"].append(breach)
+
 
 def soak(rounds, folder, source, on_round=lambda number: None):
     """`source` is the tree whose code the daemons run. The ledger and their log are left in `folder`."""
@@ -63,18 +73,18 @@ def soak(rounds, folder, source, on_round=lambda number: None):
 
         for number, round in enumerate(rounds, 1):
             (bait,) = enqueue([round.bait])
-            holder = _await_hold(world, operator, bait)
+            holder = _await_hold(world, fleet, operator, bait)
             enqueue(round.crowd)
             faults.strike(round, holder)
             on_round(number)
         faults.wait_out()
-        _settle(operator)
+        _settle(operator, fleet)
         _resolve_doubts(operator, world)
-        _settle(operator)
-        findings.breaches["daemons that ended unasked"] += map(repr, fleet.ended_unasked())
+        _settle(operator, fleet)
 
         store = Store(stack.enter_context(closing(Connection.to(server.url))), "runner")
         deeds = world.deeds()
+        findings.add_ends(fleet.ended_unasked, served={deed.daemon for of_run in deeds.values() for deed in of_run})
         for run_id, order in accepted.items():
             case = Case(order["kind"], *_stored(operator, store, run_id), deeds[run_id], faults.blows)
             findings.add(run_id, case)
@@ -85,17 +95,18 @@ def soak(rounds, folder, source, on_round=lambda number: None):
     return findings
 
 
-def _await_hold(world, client, bait):
+def _await_hold(world, fleet, client, bait):
     try:
-        return eventually(lambda: world.holder(bait), STALL_SECONDS)
+        return eventually(lambda: fleet.restart_the_ended() or world.holder(bait), STALL_SECONDS)
     except AssertionError:
         raise TimeoutError(f"The daemons have stalled: run {bait} is still {client.get(bait).status}.") from None
 
 
-def _settle(client):
+def _settle(client, fleet):
     """Wait until no run is under way, or none has ended for a long time. The checker reports those."""
     fewest, since = float("inf"), time.monotonic()
     while fewest and time.monotonic() - since < STALL_SECONDS:
+        fleet.restart_the_ended()
         runs = client.status().runs
         if (left := runs["queued"] + runs["running"] + runs["waiting"]) < fewest:
             fewest, since = left, time.monotonic()

@@ -9,6 +9,7 @@ from persistence.records import to_datetime, to_iso
 from runner import Event
 from tests.chaos.checker import CHECKS, Case
 from tests.chaos.faults import Blow
+from tests.chaos.soak import Findings
 from tests.chaos.world import Deed
 
 CHILD, DAEMON, OTHER = 11, 10, 21
@@ -88,3 +89,15 @@ def test_a_sound_run_passes_every_check():
 @pytest.mark.parametrize(("check", "how"), [(check, how) for check in CHECKS for how in WRONG[check]])
 def test_a_wrong_run_fails_its_check_and_no_other(check, how):
     assert failed_checks(replace(SOUND, **WRONG[check][how])) == [check]
+
+
+def test_only_a_daemon_that_never_reached_redis_may_end_unasked():
+    findings = Findings()
+    ends = [SimpleNamespace(pid=pid, returncode=code) for pid, code in [(1, 3), (2, 3), (3, 1)]]
+
+    findings.add_ends(ends, served={2})
+
+    assert findings.breaches["daemons that ended unasked"] == [
+        "daemon 2: it exited with code 3",
+        "daemon 3: it exited with code 1",
+    ]
