@@ -1,0 +1,107 @@
+"""Turns each of pydantic-ai's durable operations into a step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic_ai import ModelResponse, RunContext
+from pydantic_ai import durable_exec as engine
+
+from runner.context import current_run
+from runner.execution.call import Call
+from runner.execution.definition import StepDefinition
+from runner.execution.place import Place, require_place
+from runner.integrations.pydantic_ai._conversations import Conversation, conversation_of, remember
+from runner.integrations.pydantic_ai._declarations import runs_between_steps
+from runner.integrations.pydantic_ai._tools import call_tool
+
+Operation = engine.DurableOperation[Any, Any, Any]
+
+
+class Backend(engine.DurableOperationBackend[dict[str, Any]]):
+    def __init__(self, agent: str) -> None:
+        self._agent = agent
+
+    def bind(self, operation: Operation) -> "_Bound":
+        return _Bound(self._agent, operation)
+
+    def config_for_tool(self, operation: Operation, *, tool: Any, tool_name: str) -> dict[str, Any] | Literal[False]:
+        return False if runs_between_steps(tool) else {}
+
+    def registrations(self) -> Sequence[Callable[..., object]]:
+        return ()
+
+    def execution_attempt(self) -> int:
+        return current_run().attempt
+
+
+@dataclass
+class _Bound(engine.BoundDurableOperation[Any, Any, Any]):
+    agent: str
+    _operation: Operation
+
+    @property
+    def operation(self) -> Operation:
+        return self._operation
+
+    async def __call__(self, params: Any, *, config: object = None) -> Any:
+        place = require_place(f"Agent {self.agent}")
+        ctx = params.ctx if hasattr(params, "ctx") else params.run_context
+        conversation = await conversation_of(place, self.agent, ctx)
+        match self.operation.operation_id:
+            case engine.ToolsetCallToolId():
+                stored = await call_tool(place, params, self._perform, self.agent, conversation.number)
+            case engine.EventStreamHandlerId():
+                return await self._deliver(place, conversation, params)
+            case engine.ModelRequestId(streaming=streaming):
+                # One name, streamed or not. Only a stream's result may come wrapped.
+                stored = await self._read("model", place, conversation, ctx, params, conversation.service)
+                stored = stored if streaming else stored.get("response", stored)
+            case other:
+                stored = await self._read(_name(other), place, conversation, ctx, params)
+        return self.operation.result_codec.load(stored)
+
+    async def _perform(self, params: Any) -> Any:
+        with engine.durable_unit_scope():
+            result = await self.operation.handler(params)
+        if isinstance(response := getattr(result, "response", result), ModelResponse):
+            count_usage(response)
+        return self.operation.result_codec.dump(result)
+
+    async def _read(
+        self,
+        name: str,
+        place: Place,
+        conversation: Conversation,
+        ctx: RunContext[Any],
+        params: Any,
+        service: str | None = None,
+    ) -> Any:
+        """Known by where it stands in the conversation, and not by the messages, which hold clocks and prompts."""
+
+        async def read(conversation: int, turn: int) -> Any:
+            return await self._perform(params)
+
+        step = StepDefinition(read, f"{self.agent}.{name}", "read", service=service)
+        # Those of parallel tool calls, and a capability's own concurrent ones, come in any order.
+        plain = {key: value for key, value in getattr(params, "arguments", {}).items() if isinstance(value, str | int)}
+        return await Call(step, place, (conversation.number, ctx.run_step), {}, ctx.tool_call_id, plain).run_async()
+
+    async def _deliver(self, place: Place, conversation: Conversation, params: engine.EventStreamHandlerParams) -> None:
+        """An event is no step, or a handler that a deploy added would stand between a write in doubt and its probe."""
+        event = params.event
+        about = conversation.number, params.run_context.run_step, event.event_kind, getattr(event, "tool_call_id", None)
+        field = place.identify("event", self.agent, *about)
+        if place.attempt.journal.get(field) is None:
+            await self._perform(params)
+            remember(place, field, self.agent)
+
+
+def count_usage(response: ModelResponse) -> None:
+    usage = response.usage
+    current_run().add_usage(model_calls=1, input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+
+
+def _name(operation: engine.DurableOperationId) -> str:
+    """Journals keep these names, so they must not change."""
+    return engine.JournalOperationNamer("").operation_name(operation).removeprefix("__").replace("__", ".")

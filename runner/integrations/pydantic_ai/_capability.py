@@ -1,0 +1,179 @@
+"""The capability that users add to an agent."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+from uuid import UUID
+
+from pydantic_ai import (
+    AbstractToolset,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ExternalToolset,
+    ModelResponse,
+    RunContext,
+    ToolDenied,
+    ToolsetTool,
+    UserError,
+    WrapperToolset,
+)
+from pydantic_ai import durable_exec as engine
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability, ModelFallback
+from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.tools import AgentDepsT
+
+from persistence import payload
+from recovery.errors import ApprovalDenied
+from runner.execution.in_flight import run_shielded
+from runner.execution.modes import AWAITING, on_event_loop, wait_on_loop
+from runner.execution.place import current_place, current_step_key, place_between_steps
+from runner.execution.signals import Stop
+from runner.execution.waits import Approval
+from runner.integrations.pydantic_ai._backend import Backend, count_usage
+from runner.integrations.pydantic_ai._conversations import conversation_of
+from runner.integrations.pydantic_ai._declarations import METADATA_KEY, runs_between_steps
+
+
+class RunnerDurability(engine.BaseDurabilityCapability[AgentDepsT]):
+    """Inside a run, makes the agent's model requests and tool calls steps. Outside one it changes nothing.
+
+    Args:
+        name: Names the agent's steps in the journal. By default the agent's name, or else "agent".
+        models: Other model instances that a run may choose, by an id for each.
+        event_stream_handler: Gets the model's events as they arrive, and those of the tools.
+    """
+
+    engine_spec = engine.DurabilityEngineSpec(
+        engine_name="Runner",
+        durable_unit_noun="step",
+        durable_container_noun="run",
+        codec=engine.JSON_CODEC,
+        tool_config_key=METADATA_KEY,
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+        control_flow_error_types=(Stop,),
+    )
+
+    @property
+    def in_durable_context(self) -> bool:
+        return place_between_steps() is not None
+
+    def get_durable_operation_backend(self) -> Backend:
+        return Backend(self.name)
+
+    def for_agent(self, agent: AbstractAgent[AgentDepsT, Any]) -> AbstractCapability[AgentDepsT]:
+        named = copy.copy(self)
+        named.name = self.name or agent.name or "agent"
+        vars(agent)["run_sync"] = _on_shared_loop(agent)
+        return super(RunnerDurability, named).for_agent(agent)
+
+    def get_default_run_id(self) -> str | None:
+        place = place_between_steps()
+        return str(UUID(place.identify("pydantic_ai_run", self.name))) if place else None
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return engine.conversation_id_from_run_id(run_id) if self.in_durable_context else None
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[AgentDepsT]) -> AbstractToolset[AgentDepsT] | None:
+        toolset = super().get_wrapper_toolset(toolset) or toolset
+        # The toolsets that have become steps hide from a visitor, so it meets only the rest.
+        return toolset.visit_and_replace(_guard) if self.in_durable_context else toolset
+
+    async def before_run(self, ctx: RunContext[AgentDepsT]) -> None:
+        await super().before_run(ctx)
+        if place := place_between_steps():
+            await conversation_of(place, self.name, ctx)
+
+    async def prepare_model_request(
+        self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if place := place_between_steps():
+            conversation = await conversation_of(place, self.name, ctx)
+            conversation.service = _service(ctx, request_context.model)
+        return await super().prepare_model_request(ctx, request_context)
+
+    async def after_model_request(
+        self, ctx: RunContext[AgentDepsT], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if current_step_key.get():  # the agent runs inside a step, such as another agent's tool
+            count_usage(response)
+        return response
+
+    async def wrap_tool_execute(self, ctx: RunContext[AgentDepsT], **call: Any) -> Any:
+        try:
+            return await super().wrap_tool_execute(ctx, **call)
+        except ApprovalDenied as denial:  # of a step with approval=
+            return _denied(denial)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        if (place := place_between_steps()) is None:
+            return None
+        position = "requires_approval", self.name, (await conversation_of(place, self.name, ctx)).number
+        results, undecided = DeferredToolResults(), []
+        for call in requests.approvals:
+            arguments = requests.validated_args.get(call.tool_call_id) or call.args_as_dict()
+            payload.encode(arguments, f"The input of tool {call.tool_name}")
+            approval = Approval(place, call.tool_name, arguments, None, *position)
+            try:
+                if approval.granted():
+                    results.approvals[call.tool_call_id] = True
+                else:
+                    undecided.append(approval)
+            except ApprovalDenied as denial:
+                results.approvals[call.tool_call_id] = _denied(denial)
+
+        for approval in undecided:  # all at once, so that a person sees the whole of what the model wants
+            approval.open()
+        if undecided:
+            await run_shielded(place, undecided[-1].suspend(AWAITING))
+        return results
+
+
+def _denied(denial: ApprovalDenied) -> ToolDenied:
+    """The model gets the person's note, but not their name."""
+    return ToolDenied(f"{ToolDenied().message} {denial.note or ''}".strip())
+
+
+def _service(ctx: RunContext[Any], model: Model) -> str | None:
+    """By host, since every OpenAI-compatible server calls itself "openai". A parked run could not fall back."""
+    capabilities: list[AbstractCapability[Any]] = []
+    if ctx.root_capability:
+        ctx.root_capability.apply(capabilities.append)
+    if model.system.startswith("fallback:") or any(isinstance(one, ModelFallback) for one in capabilities):
+        return None
+    return urlsplit(model.base_url or "").netloc.rpartition("@")[2] or model.system
+
+
+def _on_shared_loop(agent: AbstractAgent[Any, Any]) -> Callable[..., Any]:
+    """The stock `run_sync` makes a loop for each thread, but the model's connections belong to the first of them."""
+    stock = agent.run_sync
+
+    @functools.wraps(stock)
+    def run_sync(*args: Any, **kwargs: Any) -> Any:
+        if current_place.get() is None or on_event_loop():
+            return stock(*args, **kwargs)
+        return wait_on_loop(agent.run(*args, **kwargs))
+
+    return run_sync
+
+
+def _guard(toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+    return toolset if isinstance(toolset, ExternalToolset) else _Unjournaled(toolset)
+
+
+class _Unjournaled(WrapperToolset[Any]):
+    """A toolset of a class that pydantic-ai makes no operations for. Each replay would call its tools again."""
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        if not (runs_between_steps(tool) or tool.tool_def.durable is False):
+            raise UserError(
+                f"Tool {name} cannot be a step, since its toolset is a {type(self.wrapped).__name__}. "
+                "Give it to the agent as DynamicToolset(lambda ctx: toolset, id=...)."
+            )
+        return await super().call_tool(name, tool_args, ctx, tool)

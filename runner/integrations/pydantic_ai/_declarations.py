@@ -1,0 +1,61 @@
+"""What a tool has declared about itself, by `@step` or in its metadata."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from pydantic_ai import FunctionToolset, ToolsetTool, UserError
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.toolsets.function import FunctionToolsetTool
+
+from runner.execution.definition import StepDefinition
+from runner.steps import step
+
+METADATA_KEY = "runner"
+
+
+def schema_of(tool: ToolsetTool[Any] | None) -> Any:
+    """pydantic-ai's account of the tool's function. None for a tool of an MCP server or a dynamic toolset."""
+    if isinstance(tool, FunctionToolsetTool) and isinstance(tool.toolset, FunctionToolset):
+        return tool.toolset.tools[tool.original_name or tool.tool_def.name].function_schema
+    return None
+
+
+def runs_between_steps(tool: ToolsetTool[Any]) -> bool:
+    """Whether the tool is the agent's own code, whose steps are journaled as it calls them."""
+    if _options(tool.tool_def) is False:
+        return True
+    # To make the step in its place would skip the decorator that is over it.
+    function = schema.function if (schema := schema_of(tool)) else None
+    return (own := _own_step(function)) is not None and getattr(function, "__wrapped__", None) is not own.fn
+
+
+def declared_step(tool_def: ToolDefinition, function: Callable[..., Any] | None) -> StepDefinition:
+    """`function` is None where Runner cannot see it."""
+    options = _options(tool_def)
+    if own := _own_step(function):
+        if options:
+            raise UserError(f"Tool {tool_def.name} has both @step and {METADATA_KEY!r} metadata. Keep one.")
+        return own
+    try:
+        declared = step(**{"effect": "once", "name": tool_def.name, **(options or {})})(function or _by_name)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"The {METADATA_KEY!r} metadata of tool {tool_def.name} is wrong: {error}") from None
+    return cast(StepDefinition, vars(declared)["_step"])
+
+
+def _by_name(**arguments: Any) -> None:
+    """The signature of a tool that has only a JSON schema."""
+
+
+def _own_step(function: Callable[..., Any] | None) -> StepDefinition | None:
+    return getattr(function, "_step", None)
+
+
+def _options(tool_def: ToolDefinition) -> Any:
+    options = (tool_def.metadata or {}).get(METADATA_KEY)
+    if not (options is None or options is False or isinstance(options, dict)):
+        raise UserError(
+            f"The {METADATA_KEY!r} metadata of tool {tool_def.name} is {options!r}. "
+            "It takes the options of @step, as in {'effect': 'read'}, or False."
+        )
+    return options

@@ -1,0 +1,184 @@
+"""One tool call as a step, with the effect that the tool declares."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any
+
+from jsonschema import Draft202012Validator, exceptions, validators
+from pydantic_ai import ModelRetry, ToolFailed
+from pydantic_ai.tools import ToolDefinition
+from referencing import Registry
+
+from persistence.errors import Conflict
+from recovery.categories import TRANSIENT
+from recovery.causes import classify
+from recovery.errors import NotApplied
+from runner.execution.call import Call
+from runner.execution.codec import snapshot
+from runner.execution.definition import StepDefinition
+from runner.execution.isolation import Policy
+from runner.execution.place import Place
+from runner.integrations.pydantic_ai._declarations import declared_step, schema_of
+
+Outcome = dict[str, Any]
+"""How a call ended, in the JSON that pydantic-ai has every engine store and promises to go on reading."""
+
+_WHOLE = "pydantic_ai_outcome"
+_NOT_DONE = ("model_retry", "tool_failed", "validation_error", "approval_required", "run_cancelled")
+
+
+class ToolDeclined(NotApplied):
+    """The tool did not do its work, and the model is told why. As an error, it replays and leaves the key free."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.get("message", outcome["kind"]))
+        self.outcome = outcome
+
+
+class ToolError(Exception):
+    """A tool that Runner cannot see into has reported an error."""
+
+
+@dataclass(frozen=True)
+class _ToolStep(StepDefinition):
+    """Its function stands for the tool's, so the arguments that identify a call are worked out beforehand."""
+
+    known_by: dict[str, Any] = field(default_factory=dict)
+
+    def arguments(self, bound: inspect.BoundArguments) -> dict[str, Any]:
+        return self.known_by
+
+
+async def call_tool(
+    place: Place, params: Any, perform: Callable[[Any], Awaitable[Outcome]], *position: object
+) -> Outcome:
+    tool = await _Tool.of(params, perform)
+    call = Call(tool.step, place, tool.args, tool.kwargs, *position)
+    try:
+        return _to_outcome(await call.run_async())
+    except ToolDeclined as declined:
+        return declined.outcome
+    except Exception as error:
+        if isinstance(error, Conflict) and place.attempt.journal.get(call.step_key):
+            raise ToolFailed(str(error)) from None  # the key is taken, which the model should hear
+        # pydantic-ai is about to cancel the calls beside this one, which would put their writes in doubt.
+        loop = asyncio.get_running_loop()
+        beside = [task for task in place.in_flight.copy() if isinstance(task, asyncio.Task) and task.get_loop() is loop]
+        if beside:
+            await asyncio.wait(beside)
+        raise
+
+
+class _Tool:
+    """A call that is ready to be made. `args` and `kwargs` are what `key=` and the like are given."""
+
+    step: StepDefinition
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any]
+
+    def __init__(self, params: Any, perform: Callable[[Any], Awaitable[Outcome]]) -> None:
+        self._params, self._perform = params, perform
+        self._raised: BaseException | None = None
+
+    @classmethod
+    async def of(cls, params: Any, perform: Callable[[Any], Awaitable[Outcome]]) -> "_Tool":
+        tool = cls(params, perform)
+        if schema := schema_of(getattr(params, "tool", None)):
+            await tool._from_function(schema)
+        else:
+            tool._from_definition(params.tool.tool_def if hasattr(params, "tool") else params.tool_def)
+        return tool
+
+    async def _from_function(self, schema: Any) -> None:
+        params, function = self._params, schema.function
+        declared = declared_step(params.tool.tool_def, function)
+        if hasattr(function, "_step"):  # this call is the step, so the body runs bare
+            owner = (function.__self__,) if inspect.ismethod(function) else ()
+            schema = replace(schema, function=partial(declared.fn, *owner))
+        else:
+            owner = ()
+
+        async def bind(*args: Any, **kwargs: Any) -> inspect.BoundArguments:
+            return declared.bind((*owner, *args), kwargs)
+
+        async def watched(*arguments: Any) -> Any:
+            try:
+                return await schema.call(*arguments)
+            except BaseException as error:  # which pydantic-ai would reduce to a message
+                self._raised = error
+                raise
+
+        bound = await replace(schema, function=bind, is_async=True).call(params.tool_args, params.ctx)
+        context = {name for name, value in bound.arguments.items() if value is params.ctx}
+        self.args, self.kwargs = bound.args, bound.kwargs
+        self._params = replace(params, tool=replace(params.tool, call_func=watched))
+        self._adopt(declared, replace(declared, ignore=declared.ignore | context).arguments(bound))
+
+    def _from_definition(self, tool_def: ToolDefinition) -> None:
+        declared, self.kwargs = declared_step(tool_def, None), self._params.tool_args
+        if declared.effect == "once":
+            _check_arguments(tool_def, self.kwargs)
+        self._adopt(declared, snapshot(self.kwargs, f"The input of tool {tool_def.name}"))
+
+    def _adopt(self, declared: StepDefinition, known_by: dict[str, Any]) -> None:
+        options = {option.name: getattr(declared, option.name) for option in fields(declared)}
+        options |= {"fn": self._make, "ignore": frozenset(), "isolate": _for_failures(declared.isolate)}
+        self.step = _ToolStep(**options, known_by=known_by)
+
+    async def _make(self, /, *_: Any, **__: Any) -> Any:
+        self._raised = None
+        outcome = await self._perform(self._params)
+        if outcome["kind"] not in _NOT_DONE:
+            return _to_result(outcome)
+        if self.step.effect == "once" and outcome["kind"] != "approval_required":
+            self._require_refusal(outcome)
+        raise ToolDeclined(outcome)
+
+    def _require_refusal(self, outcome: Outcome) -> None:
+        """Only the tool's own word shows that it did not write. Anything else leaves it in doubt."""
+        raised, message = self._raised, outcome.get("message") or str(outcome.get("errors"))
+        if raised is None:
+            raise ToolError(message)
+        if isinstance(raised, asyncio.CancelledError):  # by the tool's timeout=
+            raise TimeoutError(message)
+        if not isinstance(raised, ModelRetry | ToolFailed):
+            raise raised
+        cause = raised.__cause__ if raised.__suppress_context__ else raised.__context__
+        if cause and not isinstance(cause, NotApplied) and classify(cause).category in TRANSIENT:
+            raise cause
+
+
+def _check_arguments(tool_def: ToolDefinition, arguments: dict[str, Any]) -> None:
+    """Before the fence, since a server's complaint about them would look like any other error."""
+    schema = tool_def.parameters_json_schema
+    # With an empty registry, a $ref in the schema is never fetched.
+    validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    if problem := exceptions.best_match(validator.iter_errors(arguments)):
+        raise ModelRetry(f"The arguments do not fit the tool at {problem.json_path}: {problem.message}")
+
+
+def _for_failures(policy: Policy | None) -> Policy | None:
+    """What a tool has to say to the model is no failure to isolate."""
+    if policy is None:
+        return None
+    when = policy.when or (lambda _: True)
+    return replace(policy, when=lambda error: not isinstance(error, ToolDeclined) and when(error))
+
+
+# A plain return value is stored bare. So a probe, a fallback, a stub and `dlq resolve` give what the tool would have.
+
+
+def _to_result(outcome: Outcome) -> Any:
+    bare = outcome["kind"] == "tool_return" and not any(outcome[key] for key in outcome.keys() - {"kind", "result"})
+    return outcome["result"] if bare and not _is_whole(outcome["result"]) else {_WHOLE: outcome}
+
+
+def _to_outcome(result: Any) -> Outcome:
+    return result[_WHOLE] if _is_whole(result) else {"kind": "tool_return", "result": result}
+
+
+def _is_whole(result: Any) -> bool:
+    return isinstance(result, dict) and _WHOLE in result
