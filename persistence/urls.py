@@ -25,6 +25,7 @@ _OPTIONS = {
 
 def pool_for(url: str) -> redis.ConnectionPool:
     try:
+        _check_password_is_whole(url)
         if url.startswith(("redis+sentinel://", "rediss+sentinel://")):
             pool: redis.ConnectionPool = _sentinel_pool(url)
         else:
@@ -42,6 +43,13 @@ def pool_for(url: str) -> redis.ConnectionPool:
 def without_secrets(url: str) -> str:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _check_password_is_whole(url: str) -> None:
+    """A bare / or # cuts a password short, and its rest would be shown as part of the address."""
+    parts = urlsplit(url)
+    if parts.netloc and not parts.netloc.endswith("@") and "@" in parts.path + parts.fragment:
+        raise ValueError("an @ after the host")
 
 
 def _sentinel_pool(url: str) -> SentinelConnectionPool:

@@ -4,11 +4,12 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-from runner import Client, Settings, StoreUnavailable
+from persistence.urls import pool_for
+from runner import Client, InvalidInput, Settings, StoreUnavailable
 from tests.rigs.project import Project
-from tests.rigs.servers import Node, Sentinel, Server, free_port
+from tests.rigs.servers import DURABLE, Node, Sentinel, Server, free_port
 
-ACL = "on >secret ~{runner}:* &{runner}:bell +@all -@admin -@dangerous"
+ACL = "on >secret ~{runner}:* &{runner}:bell +@read +@write +@scripting +@pubsub +@connection -@dangerous +time +info"
 
 APP = """
 @step(effect="once", approval=True)
@@ -35,7 +36,7 @@ def tls(tmp_path):
 
 def tls_server(tls, port):
     options = {**tls, "bind": "127.0.0.1", "tls-port": port}
-    return Server(*(part for name, value in options.items() for part in (f"--{name}", str(value))))
+    return Server(*DURABLE, *(part for name, value in options.items() for part in (f"--{name}", str(value))))
 
 
 def test_restricted_user_over_tls_can_do_everything(tls, tmp_path):
@@ -53,9 +54,17 @@ def test_restricted_user_over_tls_can_do_everything(tls, tmp_path):
         assert project.json("show", run_id[:-2])[0]["status"] == "cancelled"
         assert all([client.list(), list(client.events()), list(client.events(run_id)), client.status().workers])
         assert project.run("doctor").returncode == 0
+        assert server.client.execute_command("ACL", "DRYRUN", "runner", "WAIT", 1, 1) == "OK"
         worker.terminate()
         assert worker.wait(30) == 0
-        assert {denial["object"] for denial in server.client.acl_log(100)} == {"info"}
+        assert {denial["object"] for denial in server.client.acl_log(100)} == {"config|get"}
+
+
+@pytest.mark.parametrize("user", [":/hunter2", "ana:12/hunter2", "ana:12#hunter2", "ana:x@y/hunter2"])
+def test_password_that_is_not_encoded_is_refused_and_not_shown(user):
+    with pytest.raises(InvalidInput, match="percent-encoded") as refusal:
+        pool_for(f"redis://{user}@127.0.0.1:6379")
+    assert "hunter2" not in str(refusal.value)
 
 
 def test_certificate_of_an_unknown_authority_is_refused(tls):
