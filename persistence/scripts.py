@@ -32,6 +32,7 @@ class Verdict(Enum):
     REFUSED = "refused"  # the run is in no state for it
     MISSING = "missing"
     SUSPECT = "suspect"  # the run may be what kills its workers, and is not for one that has other runs
+    HOST_SUSPECT = "host_suspect"  # likewise, and its last crash took the supervisor too
     UNAVAILABLE = "unavailable"  # the persister's word: the store did not answer
 
 

@@ -39,7 +39,7 @@ class EnqueueKey:
 
 NO_KEY = EnqueueKey()
 
-ClaimAnswer = Claim | Literal[Verdict.SUSPECT] | None
+ClaimAnswer = Claim | Literal[Verdict.SUSPECT, Verdict.HOST_SUSPECT] | None
 
 
 class Store:
@@ -88,7 +88,7 @@ class Store:
         claimant = (to_microseconds(seconds), worker, *ack, company.suspect_at, int(company.alone))
         verdict, values = self.scripts.call("claim_if_due", lease.run_id, lease.token, *claimant)
         if verdict is not Verdict.OK:
-            return verdict if verdict is Verdict.SUSPECT else None
+            return verdict if verdict is Verdict.SUSPECT or verdict is Verdict.HOST_SUSPECT else None
         agent, attempt, run_input, at, has_journal, crashes, doubt_since, accepted_at = values
         return Claim(lease, agent, attempt, run_input, at, bool(has_journal), crashes, doubt_since, accepted_at)
 

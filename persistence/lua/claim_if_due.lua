@@ -17,7 +17,9 @@ local read = redis.call('HMGET', run.key, 'due_at', 'resuming', 'input', 'crashe
 if not owns(run, token) then
   if run.status ~= 'queued' or (tonumber(read[1] or 0) or 0) > now then return reply('refused') end
   -- It stays as it is, so the sweep offers it again until a process of its own has claimed it.
-  if suspect_at > 0 and (tonumber(read[4] or 0) or 0) >= suspect_at then return reply('suspect') end
+  if suspect_at > 0 and (tonumber(read[4] or 0) or 0) >= suspect_at then
+    return reply(redis.call('HGET', run.key, 'unwitnessed') == '1' and 'host_suspect' or 'suspect')
+  end
 
   if alone == '1' then redis.call('HSET', run.key, 'alone', token) end
   if read[1] then unschedule(run) end

@@ -50,7 +50,7 @@ class Executor:
         company: Company = ANY_COMPANY,
     ) -> None:
         self.attempts: dict[Lease, Attempt] = {}
-        self.suspects = deque[str]()  # runs that were left unclaimed for the sake of the others
+        self.suspects = deque[tuple[str, Verdict]]()  # runs that were left unclaimed for the sake of the others
         self.durations = deque[tuple[str, float]](maxlen=DURATIONS_KEPT)  # agent and seconds, for each attempt
         self._company = company
         self._agents = agents
@@ -64,8 +64,8 @@ class Executor:
     def execute(self, run_id: str, delivery: Delivery | None = None) -> Outcome | None:
         """Make one attempt. None if the run is not there to be claimed."""
         claim = self._persister.claim(Lease(run_id, new_token()), self._lease, self._worker, delivery, self._company)
-        if claim is Verdict.SUSPECT:
-            self.suspects.append(run_id)
+        if isinstance(claim, Verdict):
+            self.suspects.append((run_id, claim))
             return None
         if claim is None:
             self._log("debug", "Run not claimed", run=run_id)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+from persistence.scripts import Verdict
+
 
 @dataclass(frozen=True)
 class Orders:
@@ -44,6 +46,7 @@ class Report:
     stuck_threads: int
     outcomes: dict[Outcome, int]
     durations: list[tuple[str, float]]
-    suspects: list[str]
+    suspects: list[tuple[str, Verdict]]
     losses: dict[str, int]
+    cleared: bool = False  # its one suspect has finished a step
     last: bool = False  # it has given up its runs, so its end is no crash

@@ -94,6 +94,7 @@ class WorkerProcess:
             durations=_take_all(self._executor.durations),
             suspects=_take_all(self._executor.suspects),
             losses=newly_lost,
+            cleared=self._upkeep.cleared,
         )
 
     @property

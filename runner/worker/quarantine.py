@@ -1,12 +1,13 @@
 """Runs that have crashed their worker twice are tried in processes of their own, until the culprit is alone.
 
 Every run beside a crash is a suspect, and there may be a thousand. So they are split among a few cells, and those of
-a cell that crashes are split again.
+a cell that crashes are split again. A crash that takes the whole daemon, as a container's memory limit does, takes
+every cell with it, so its suspects are tried one at a time.
 """
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from recovery.decision import CRASH_BUDGET
 
@@ -24,7 +25,7 @@ class Suspects:
         self._gathered: dict[str, None] = {}
         self._since = 0.0
 
-    def add(self, run_ids: Iterable[str]) -> None:
+    def add(self, *run_ids: str) -> None:
         if not self._gathered:
             self._since = self._clock()
         self._gathered.update(dict.fromkeys(run_ids))

@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from persistence.errors import InvalidInput, RunnerError, StoreUnavailable
+from persistence.scripts import Verdict
 from persistence.store import Store
 from runner.settings import Settings
 from runner.worker.children import Child, Ended, News
 from runner.worker.messages import Command, Orders, Report
-from runner.worker.quarantine import Suspects
+from runner.worker.quarantine import MOST_CELLS, Suspects
 from runner.worker.tally import Tally
 
 log = logging.getLogger("runner")
@@ -44,6 +45,8 @@ class Supervisor:
         self._store: Store | None = None
         self._loaded: list[Child] = []
         self._suspects = Suspects()
+        self._host_suspects: dict[str, None] = {}
+        self._on_trial: Child | None = None  # the cell of the one host suspect that may run
         self._burials: list[threading.Thread] = []
         self._failed_starts = self._short_lives = 0
         self._restart_at = 0.0
@@ -97,19 +100,33 @@ class Supervisor:
         if time.monotonic() >= self._restart_at:
             for _ in range(self._processes - sum(child.serves_queues for child in self.children)):
                 self._spawn(self._orders)
-        for group in self._suspects.split(cells=sum(bool(child.suspects) for child in self.children)):
-            log.warning("Trying suspects of a crash in a process of their own", extra={"runs": ",".join(group[:20])})
-            self._spawn(replace(self._orders, queues=(), suspects=group))
+        for group in self._suspects.split(self._cells):
+            self._start_cell(group)
+        if self._host_suspects and not self._on_trial and self._cells < MOST_CELLS:
+            run_id = next(iter(self._host_suspects))
+            del self._host_suspects[run_id]
+            self._on_trial = self._start_cell((run_id,))
         while self._store and self.app_settings and self._loaded:
             child = self._loaded.pop()
             child.started = True
             child.send(self.app_settings)
 
-    def _spawn(self, orders: Orders) -> None:
+    @property
+    def _cells(self) -> int:
+        return sum(bool(child.suspects) for child in self.children)
+
+    def _start_cell(self, suspects: tuple[str, ...]) -> Child | None:
+        log.warning("Trying suspects of a crash in a process of their own", extra={"runs": ",".join(suspects[:20])})
+        return self._spawn(replace(self._orders, queues=(), suspects=suspects))
+
+    def _spawn(self, orders: Orders) -> Child | None:
         try:
-            self.children.append(Child(orders, lambda child, news: self._news.put(lambda: self._hear(child, news))))
+            child = Child(orders, lambda child, news: self._news.put(lambda: self._hear(child, news)))
         except OSError as error:
             self._note_failed_start(RunnerError(f"A worker process cannot be started: {error}."))
+            return None
+        self.children.append(child)
+        return child
 
     def _hear(self, child: Child, news: News) -> None:
         match news:
@@ -127,12 +144,19 @@ class Supervisor:
             case Ended():
                 self.children.remove(child)
                 self._note_end(child, news)
+        if child is self._on_trial and (isinstance(news, Ended) or (child.report and child.report.cleared)):
+            self._on_trial = None
 
-    def _gather(self, suspects: list[str]) -> None:
+    def _gather(self, suspects: list[tuple[str, Verdict]]) -> None:
         # Only a cell that is still starting has a hold on its suspects: it makes one attempt of each, and no more.
-        if suspects:
-            held = {run_id for child in self.children if not child.report for run_id in child.suspects}
-            self._suspects.add(run_id for run_id in suspects if run_id not in held)
+        held = {run_id for child in self.children if not child.report for run_id in child.suspects}
+        for run_id, verdict in suspects:
+            if run_id in held:
+                continue
+            if verdict is Verdict.HOST_SUSPECT:
+                self._host_suspects[run_id] = None
+            else:
+                self._suspects.add(run_id)
 
     def _note_end(self, child: Child, ended: Ended) -> None:
         if not (child.report or self.shutting_down) and (child.refusal or not child.started):

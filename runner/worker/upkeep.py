@@ -23,6 +23,7 @@ SHORTEST_SWEEP_SECONDS = 0.01
 RETRY_SECONDS = 0.25
 TIMEOUT_CHECK_SECONDS = 0.1
 FORGET_WORKERS_SECONDS = 60.0
+WATCH_SUSPECT_SECONDS = 0.5
 
 
 class Upkeep:
@@ -38,6 +39,7 @@ class Upkeep:
         deliverer: Deliverer | Cell,
     ) -> None:
         self.in_touch: bool | None = None  # whether the store answered the last time that it was asked
+        self.cleared = False  # whether the one suspect of a cell has made progress
         self._info = info
         self._lease = lease
         self._persister = persister
@@ -52,8 +54,9 @@ class Upkeep:
     def start(self) -> None:
         self._beat()
         self._heartbeat = self._repeat(self._beat, first_in=self._lease / 3)
-        shared = (self._sweep, self._forget_workers) if self._info.queues else ()  # a cell minds only its own runs
-        for duty in (self._listen, self._enforce_timeouts, *shared):
+        # A cell minds only its own runs.
+        own = (self._sweep, self._forget_workers) if self._info.queues else (self._watch_suspect,)
+        for duty in (self._listen, self._enforce_timeouts, *own):
             self._repeat(duty)
 
     def stop(self) -> None:
@@ -133,6 +136,12 @@ class Upkeep:
     def _time_out(self, attempt: Attempt) -> None:
         self._deliverer.abandon(attempt.thread, attempt.lease.run_id)
         self._executor.time_out(attempt)
+
+    def _watch_suspect(self) -> float:
+        if self._info.threads == 1 and not self.cleared:
+            standings = map(self._persister.store.standing, list(self._executor.attempts))
+            self.cleared = any(standing and not standing.crashes for standing in standings)
+        return WATCH_SUSPECT_SECONDS
 
     def _forget_workers(self) -> float:
         self._housekeeping.forget_workers()

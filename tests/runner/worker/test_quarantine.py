@@ -1,3 +1,5 @@
+import signal
+
 from runner.worker.quarantine import CELLS_FOR_A_CRASH, GATHER_SECONDS, MOST_CELLS, SUSPECT_AT_CRASHES, Suspects
 
 
@@ -10,18 +12,17 @@ class Clock:
 
 def gathered(run_ids):
     suspects = Suspects(clock := Clock())
-    suspects.add(run_ids)
+    suspects.add(*run_ids)
     clock.now += GATHER_SECONDS
     return suspects
 
 
 def test_suspects_are_gathered_from_when_the_first_turns_up():
     suspects = Suspects(clock := Clock())
-    suspects.add([])
     clock.now += 100
     suspects.add("a")
     clock.now += GATHER_SECONDS / 2
-    suspects.add("ab")
+    suspects.add("a", "b")
     assert suspects.split(cells=0) == []
     clock.now += GATHER_SECONDS / 2
     assert suspects.split(cells=0) == [("a",), ("b",)]
@@ -64,6 +65,37 @@ def test_one_killer_among_thirty_long_runs_is_the_only_dead_letter(project):
     project.open_gate("think")
     assert {project.wait(run_id).status for run_id in healthy} == {"completed"}
     assert [run.id for run in project.client.dead_letters()] == [killer]
+
+
+def test_run_that_kills_the_whole_daemon_is_the_only_crash_loop_across_restarts(project):
+    project.write_app("""
+        everyone = threading.Barrier(3)
+
+        @step(effect="read")
+        def think():
+            if current_run().attempt <= 2:
+                everyone.wait()
+                hold("never")
+            time.sleep(1)  # work, during which a killer beside it would strike
+
+        @app.agent
+        def healthy():
+            think()
+            hold("end")  # it is cleared by now, and keeps no other suspect waiting
+
+        @app.agent
+        def killer():
+            if current_run().attempt <= 2:
+                everyone.wait()
+            os.killpg(0, signal.SIGKILL)
+    """)
+    healthy, killer = project.client.enqueue_many("healthy", [{}] * 2), project.client.enqueue("killer")
+    for _ in range(3):
+        assert project.start_worker(lease=2).wait(60) == -signal.SIGKILL
+    project.open_gate("end")
+    project.start_worker(lease=2)
+    assert (project.wait(killer).reason, project.client.get(killer).attempt) == ("crash_loop", 3)
+    assert {project.wait(run_id).status for run_id in healthy} == {"completed"}
 
 
 def test_suspect_is_retried_while_a_long_run_keeps_its_cell_alive(project, real_store, supervised, monkeypatch):
