@@ -3,7 +3,7 @@
 import json
 import secrets
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from persistence.errors import CorruptRecord
 from persistence.records import Failure, Request, Step, to_datetime
@@ -180,3 +180,20 @@ class Setback:
     crash: bool = False
     if_lapsed: bool = False  # a reaper's, which yields to an owner that renews
     fences_seen: int | None = None  # the decision holds only while this many fences stand
+
+
+class Letter(NamedTuple):
+    """A dead letter as an operator saw it. With `died_at`, an order holds for that death only."""
+
+    run_id: str
+    died_at: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """What all batches of one operator's action share."""
+
+    audit: dict[str, Any]
+    receipt: str = field(default_factory=new_token)
+    spare_doubt: bool = False  # skip runs with a write in doubt
+    dry_run: bool = False

@@ -21,6 +21,10 @@ class Keys:
         self.runs = tag + "runs"  # sorted set: every run, by time of creation
         self.status = tag + "status:"  # + status; sorted set: its runs, by time of entering it
         self.dead_letters = tag + "dead_letters"  # sorted set: dead runs and cancelled ones in doubt, by time of death
+        self.group = tag + "group:"  # + a group's id; sorted set: the dead letters with one cause, by time of death
+        self.groups = tag + "groups"  # hash: group -> 1 if its messages are mixed, else 0, then its kind
+        self.kinds = tag + "kinds"  # hash: agent, reason and JSON [category, type], one a line -> how many groups
+        self.failures = tag + "failures:"  # + the hour; hash, kept for two days: minute, a space, cause -> count
         self.inbox = tag + "inbox"  # sorted set: runs that have asked a person something, by since when
         self.due = tag + "due"  # sorted set: runs that have no message yet, by when they get one
         self.leases = tag + "leases"  # sorted set: running runs, by when their lease lapses

@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from itertools import chain
 from typing import Any
 
@@ -12,6 +11,7 @@ from persistence.connection import Connection
 from persistence.entries import FOR_PEOPLE, STEP_EFFECTS, Entry, Fence
 from persistence.errors import CorruptRecord, RunNotFound
 from persistence.keys import Keys
+from persistence.paging import SUMMARY_FIELDS, moment, summaries, summary_of, walk
 from persistence.records import (
     STATUSES,
     CircuitInfo,
@@ -31,11 +31,6 @@ from persistence.scripts import Scripts
 
 PAGE_SIZE = 500
 
-_SUMMARY_FIELDS = (
-    *("agent", "queue", "status", "reason", "attempt", "degraded", "failure"),
-    *("created_at", "started_at", "finished_at", "due_at"),
-)
-
 
 class Queries:
     def __init__(self, connection: Connection, keys: Keys, scripts: Scripts) -> None:
@@ -50,6 +45,14 @@ class Queries:
             raise RunNotFound(run_id)
         return status
 
+    def summary(self, run_id: str) -> RunSummary:
+        with self._connection.reach() as client:
+            values = client.hmget(self._keys.run + run_id, SUMMARY_FIELDS)
+        record = {name: value for name, value in zip(SUMMARY_FIELDS, values, strict=True) if value}
+        if "status" not in record:
+            raise RunNotFound(run_id)
+        return RunSummary(**summary_of(run_id, record))
+
     def run(self, run_id: str) -> Run:
         hashes = self._read_together("HGETALL", self._keys.run + run_id, "HGETALL", self._keys.fences + run_id)
         record, fences = (dict(zip(flat[::2], flat[1::2], strict=True)) for flat in hashes)
@@ -62,14 +65,14 @@ class Queries:
         for step in steps:
             usage.update(step.usage)
         return Run(
-            **_summary(run_id, record),
+            **summary_of(run_id, record),
             key=record.get("key"),
             input=_payload(record.get("input")),
             result=_payload(record.get("result")),
             traceback=record.get("traceback") or None,
             steps=steps,
             usage=dict(usage),
-            waiting=self._requests(RunSummary(**_summary(run_id, record))),
+            waiting=self._requests(RunSummary(**summary_of(run_id, record))),
         )
 
     def journal(self, run_id: str) -> tuple[dict[str, Entry], dict[str, Fence]]:
@@ -89,18 +92,15 @@ class Queries:
     def open_request(self, run_id: str, request_id: str) -> Entry | None:
         return self._entry_in(self._keys.requests + run_id, request_id)
 
-    def inbox(self, agent: str | None = None) -> list[Request]:
-        """The open approvals and questions, oldest first."""
-        runs = (run for run in self._walk(self._keys.inbox) if agent in (None, run.agent))
-        requests = (request for run in runs for request in self._requests(run) if request.kind in FOR_PEOPLE)
-        return sorted(requests, key=lambda request: request.requested_at)
+    def inbox(self, agent: str | None = None) -> Iterator[Request]:
+        """The open approvals and questions, run by run, starting with the one that has waited longest."""
+        runs = summaries(walk(self._scripts, self._keys.inbox, ascending=True))
+        requests = (request for run in runs if agent in (None, run.agent) for request in self._requests(run))
+        return (request for request in requests if request.kind in FOR_PEOPLE)
 
     def runs(self, status: Status | None = None) -> Iterator[RunSummary]:
         """Newest first: by creation, or by the time of entering `status`."""
-        return self._walk(self._keys.status + status if status else self._keys.runs)
-
-    def dead_letters(self, since: datetime | None = None) -> Iterator[RunSummary]:
-        return self._walk(self._keys.dead_letters, f"{since.timestamp() * 1e6:.0f}" if since else "-inf")
+        return summaries(walk(self._scripts, self._keys.status + status if status else self._keys.runs))
 
     def ids_starting_with(self, prefix: str) -> Iterator[str]:
         with self._connection.reach() as client:
@@ -138,7 +138,7 @@ class Queries:
             ],
             workers=workers,
             circuits=[
-                CircuitInfo(service, state, parked, to_datetime(int(opened)), _moment(probe), Failure.decode(cause))
+                CircuitInfo(service, state, parked, to_datetime(int(opened)), moment(probe), Failure.decode(cause))
                 for service, parked, state, opened, probe, cause in sorted(circuits)
             ],
         )
@@ -181,44 +181,6 @@ class Queries:
             if step.effect in STEP_EFFECTS or step.state == "unreadable":
                 steps.append(step)
         return sorted(steps, key=lambda step: step.started_at)
-
-    def _walk(self, index: str, down_to: str = "-inf") -> Iterator[RunSummary]:
-        # Pages go by score, not by rank, so runs that leave the index meanwhile make the walk skip no others.
-        # Runs that share the last score are read again, and dropped here.
-        score, seen = "+inf", set[str]()
-        while True:
-            size = PAGE_SIZE + len(seen)
-            _, (rows,) = self._scripts.call("page", index, score, down_to, size, *_SUMMARY_FIELDS)
-            for run_id, run_score, values in rows:
-                if run_score != score:
-                    score, seen = run_score, set()
-                record = {name: value for name, value in zip(_SUMMARY_FIELDS, values, strict=False) if value}
-                if run_id not in seen and "status" in record:
-                    yield RunSummary(**_summary(run_id, record))
-                seen.add(run_id)
-            if len(rows) < size:
-                return
-
-
-def _summary(run_id: str, record: Mapping[str, Any]) -> dict[str, Any]:
-    def number(name: str) -> int:
-        return int(text) if (text := record.get(name, "")).isdecimal() else 0
-
-    return {
-        "id": run_id,
-        "agent": record.get("agent", ""),
-        "queue": record.get("queue", ""),
-        "status": record["status"],
-        "reason": record.get("reason"),
-        "attempt": number("attempt"),
-        "degraded": number("degraded"),
-        "failure": Failure.decode(record["failure"]) if "failure" in record else None,
-        **{name: _moment(record.get(name)) for name in ("created_at", "started_at", "finished_at", "due_at")},
-    }
-
-
-def _moment(text: str | None) -> datetime | None:
-    return to_datetime(int(text)) if text and text.isdecimal() and len(text) < 18 else None
 
 
 def _payload(text: str | None) -> Any:

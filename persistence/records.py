@@ -16,6 +16,10 @@ def to_datetime(microseconds: int) -> datetime:
     return _EPOCH + timedelta(microseconds=microseconds)
 
 
+def to_score(moment: datetime) -> int:
+    return (moment.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
 def to_microseconds(seconds: float) -> int:
     return round(seconds * 1_000_000)
 
@@ -115,6 +119,7 @@ class RunSummary(Record):
     attempt: int
     degraded: int
     failure: Failure | None
+    group: str | None  # of dead letters
     created_at: datetime | None
     started_at: datetime | None
     finished_at: datetime | None
@@ -207,3 +212,54 @@ class Overview(Record):
     queues: list[QueueInfo]
     workers: list[WorkerInfo]
     circuits: list[CircuitInfo]
+
+
+@dataclass(frozen=True)
+class DeadLetterGroup(Record):
+    """Dead letters with one agent, reason and cause. `message` is that of the `latest`.
+
+    In a `mixed` group the messages differ in more than ids and numbers: their kind had too many groups already.
+    """
+
+    id: str
+    count: int
+    agent: str
+    reason: str
+    category: str | None
+    type: str | None
+    message: str
+    mixed: bool
+    first: datetime
+    last: datetime
+    latest: str
+
+
+@dataclass(frozen=True)
+class FailureCount(Record):
+    """How many attempts failed in one minute for one cause: a category, or else an error's type."""
+
+    at: datetime
+    cause: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Skipped(Record):
+    """Dead letters that were left alone for one reason. `runs` has the first few.
+
+    `why` is `in_doubt`, `died_again`, `missing`, `forget_names_a_write`, or the status of runs that are not dead.
+    """
+
+    why: str
+    count: int
+    runs: list[str]
+
+
+@dataclass(frozen=True)
+class Handled(Record):
+    """How far an action on many dead letters has come. `forgotten` counts steps, and the rest count runs."""
+
+    chosen: int
+    done: int
+    forgotten: int
+    skipped: list[Skipped]

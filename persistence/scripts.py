@@ -21,7 +21,9 @@ REPLICA_WAIT_MILLISECONDS = 1000
 
 # A full Redis refuses new runs, and nothing else: accepted runs must be able to finish, expire and be purged.
 KEEPS_GOING_WHEN_FULL = "#!lua flags=allow-oom\n"
-_FLAGS = {"enqueue_if_new": "#!lua\n"} | dict.fromkeys(("overview", "page", "read_together"), "#!lua flags=no-writes\n")
+_FLAGS = {"enqueue_if_new": "#!lua\n"} | dict.fromkeys(
+    ("groups", "overview", "page", "read_together"), "#!lua flags=no-writes\n"
+)
 
 
 class Verdict(Enum):

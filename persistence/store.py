@@ -3,10 +3,12 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 from persistence.circuits import Circuits
 from persistence.connection import Connection
+from persistence.dead_letter_index import DeadLetterIndex
 from persistence.entries import (
     ANY_COMPANY,
     FOR_PEOPLE,
@@ -17,12 +19,15 @@ from persistence.entries import (
     Entry,
     Fence,
     Lease,
+    Letter,
+    Order,
     Setback,
     Standing,
 )
 from persistence.errors import StoreRefused
 from persistence.housekeeping import Housekeeping
 from persistence.keys import FORMAT_VERSION, Keys
+from persistence.patterns import pattern_digest
 from persistence.queries import Queries
 from persistence.records import Failure, to_microseconds
 from persistence.scripts import Argument, Scripts, Verdict, detail
@@ -54,6 +59,7 @@ class Store:
         self.keys = Keys(namespace)
         self.scripts = Scripts(connection, self.keys)
         self.queries = Queries(connection, self.keys, self.scripts)
+        self.dead_letters = DeadLetterIndex(connection, self.keys, self.scripts)
         self.circuits = Circuits(self.scripts)
         self.housekeeping = Housekeeping(connection, self.keys, self.scripts)
 
@@ -156,6 +162,9 @@ class Store:
             json.dumps(setback.failure.to_dict()),
             setback.traceback,
             detail(setback.event),
+            json.dumps([setback.failure.category, setback.failure.type]),
+            pattern_digest(setback.failure.message) if setback.reason else "",
+            (setback.failure.category or setback.failure.type).encode(errors="replace").decode(),
             *_flatten(changes),
         )
 
@@ -166,8 +175,25 @@ class Store:
     def redrive(
         self, run_id: str, receipt: str, audit: dict[str, Any], delay: float = 0, accept_divergence: bool = False
     ) -> tuple[Verdict, str]:
-        options = (to_microseconds(delay), int(accept_divergence))
-        return self._as_operator("redrive_if_dead", run_id, receipt, *options, detail(audit))
+        order = Order(audit, receipt)
+        (excuse,) = self.redrive_each([(Letter(run_id), delay)], order, accept_divergence)
+        return {"": (Verdict.OK, ""), "missing": (Verdict.MISSING, "")}.get(excuse, (Verdict.REFUSED, excuse))
+
+    def redrive_each(self, delayed: Sequence[tuple[Letter, float]], order: Order, accept_divergence: bool) -> list[str]:
+        """For each letter, the excuse for which it was skipped, or ""."""
+        rows = (part for letter, delay in delayed for part in (*letter, to_microseconds(delay)))
+        _, (excuses,) = self.scripts.call(
+            "redrive_if_dead", order.receipt, int(accept_divergence), *_terms(order), *rows
+        )
+        return list(excuses)
+
+    def purge_each(self, letters: Sequence[Letter], order: Order) -> list[str]:
+        _, (excuses,) = self.scripts.call("purge_if_dead", *_terms(order), *chain.from_iterable(letters))
+        return list(excuses)
+
+    def forget(self, letter: Letter, fields: Sequence[str], order: Order) -> int:
+        """Drop these fields of a dead run's journal, and say how many it had."""
+        return int(self.scripts.call("forget_if_dead", *letter, *_terms(order), *fields)[1][0])
 
     def resolve(
         self, run_id: str, receipt: str, fence: Fence, result: Entry | None, requeue: bool, audit: dict[str, Any]
@@ -198,6 +224,10 @@ def _flatten(changes: Sequence[Change]) -> list[Argument]:
         entry = change.entry.encode() if change.entry else ""
         arguments += change.kind, change.field, entry, event.pop("kind", ""), detail(event)
     return arguments
+
+
+def _terms(order: Order) -> tuple[Argument, ...]:
+    return int(order.spare_doubt), int(order.dry_run), detail(order.audit)
 
 
 def _lowering(fence: Fence, result: Entry | None) -> tuple[str, str, str]:

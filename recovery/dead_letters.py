@@ -1,31 +1,14 @@
-"""What an operator can do with dead letters."""
+"""What an operator can do with one dead letter."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from datetime import datetime
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from persistence.entries import Fence, new_token
+from persistence.entries import Fence, Letter, Order, new_token
 from persistence.errors import Conflict, InvalidInput, RunNotFound
 from persistence.persister import RunPersister
-from persistence.records import RunSummary
 from persistence.scripts import Verdict
-
-
-@dataclass(frozen=True, slots=True)
-class Filter:
-    """Chooses dead letters. A field that is None matches all."""
-
-    agent: str | None = None
-    reason: str | None = None
-    category: str | None = None
-    type: str | None = None
-    since: datetime | None = None
-
-    def matches(self, run: RunSummary) -> bool:
-        category, error_type = (run.failure.category, run.failure.type) if run.failure else (None, None)
-        pairs = ((self.agent, run.agent), (self.reason, run.reason), (self.category, category), (self.type, error_type))
-        return all(wanted in (None, found) for wanted, found in pairs)
+from recovery.forgetting import Forgetting
 
 
 class DeadLetters:
@@ -33,11 +16,13 @@ class DeadLetters:
         self._persister = persister
         self._store = persister.store
 
-    def find(self, chosen: Filter) -> Iterator[RunSummary]:
-        """Most recently dead first."""
-        return filter(chosen.matches, self._store.queries.dead_letters(chosen.since))
-
-    def redrive(self, run_id: str, audit: dict[str, Any], *, delay: float, accept_divergence: bool) -> None:
+    def redrive(
+        self, run_id: str, audit: dict[str, Any], *, delay: float, forget: Sequence[str], accept_divergence: bool
+    ) -> None:
+        if forget:
+            forgetting = Forgetting(self._persister, forget)
+            forgetting.check(run_id)
+            forgetting.forget(Letter(run_id), Order(audit))
         receipt = new_token()
         verdict, status = self._persister.insist(
             "redrive the run", lambda: self._store.redrive(run_id, receipt, audit, delay, accept_divergence)

@@ -1,49 +1,33 @@
 """The client: everything that reads or changes runs from outside a worker."""
 
 import builtins
-import getpass
 import itertools
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from typing import Any, Self, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
-from persistence import payload
 from persistence.entries import new_token
 from persistence.errors import InvalidInput, RunNotFound
-from persistence.persister import RunPersister
 from persistence.queries import Queries
 from persistence.records import STATUSES, Event, Overview, Request, Run, RunSummary, Status
-from persistence.store import Store
-from recovery.dead_letters import DeadLetters, Filter, expect_ok
-from runner.connect import OpenStore, open_store
+from recovery.dead_letters import expect_ok
+from runner.desk import Desk
 from runner.durations import Duration, to_seconds
 from runner.enqueueing import encode_input, enqueue_all, enqueue_keyed
 from runner.inbox import Inbox
 from runner.names import check_agent, check_queue
-from runner.settings import Settings
+from runner.session import audit_of, check_limit
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 2.0
 LONGEST_POLL_SECONDS = 0.2
 
-_NOT_GIVEN: Any = object()
 
-
-class Client:
+class Client(Desk):
     """Thread-safe, and needs none of the app's code. It connects at first use.
 
     Methods take whole ids, and raise `RunNotFound`, `Conflict`, `InvalidInput` or `StoreUnavailable`.
     """
-
-    def __init__(self, settings: Settings | None = None) -> None:
-        self.settings = settings or Settings()
-        self._lock = threading.Lock()
-        self._open: OpenStore | None = None
-        self._ready: RunPersister | None = None
 
     def enqueue(
         self,
@@ -115,89 +99,25 @@ class Client:
 
     def cancel(self, run_id: str, *, by: str | None = None, note: str | None = None) -> None:
         """End a run at once. A step in flight finishes, and no further one starts."""
-        persister, receipt, audit = self._persister(), new_token(), _audit(by, note)
+        persister, receipt, audit = self._persister(), new_token(), audit_of(by, note)
         verdict, status = persister.insist("cancel the run", lambda: persister.store.cancel(run_id, receipt, audit))
         expect_ok(verdict, run_id, f"Run {run_id} is already {status}, so there is nothing to cancel.")
 
-    def inbox(self, *, agent: str | None = None) -> builtins.list[Request]:
+    def inbox(self, *, agent: str | None = None, limit: int | None = None) -> builtins.list[Request]:
         """The approvals and questions that wait for a person, oldest first."""
-        return self._read(lambda queries: queries.inbox(agent))
+        return self._read(lambda queries: _first(limit, queries.inbox(agent)))
 
     def approve(self, run_id: str, request_id: str, *, by: str | None = None, note: str | None = None) -> None:
-        Inbox(self._persister()).decide(run_id, request_id, "approved", _audit(by, note))
+        Inbox(self._persister()).decide(run_id, request_id, "approved", audit_of(by, note))
 
     def deny(self, run_id: str, request_id: str, *, by: str | None = None, note: str | None = None) -> None:
-        Inbox(self._persister()).decide(run_id, request_id, "denied", _audit(by, note))
+        Inbox(self._persister()).decide(run_id, request_id, "denied", audit_of(by, note))
 
     def answer(
         self, run_id: str, request_id: str, value: Any, *, by: str | None = None, note: str | None = None
     ) -> None:
         """Answer a question. The value is checked against the type that it asked for."""
-        Inbox(self._persister()).answer(run_id, request_id, value, _audit(by, note))
-
-    def dead_letters(
-        self,
-        *,
-        agent: str | None = None,
-        reason: str | None = None,
-        category: str | None = None,
-        type: str | None = None,
-        since: datetime | Duration | None = None,
-        limit: int | None = None,
-    ) -> builtins.list[RunSummary]:
-        """Dead runs, and cancelled ones with a write in doubt, latest first. `since` is a time, or a time ago."""
-        if since is not None and not isinstance(since, datetime):
-            since = datetime.now(UTC) - timedelta(seconds=to_seconds(since, "since"))
-        chosen = Filter(agent, reason, category, type, since)
-        return self._read(lambda _: _first(limit, DeadLetters(self._persister()).find(chosen)))
-
-    def redrive(
-        self,
-        run_id: str,
-        *,
-        delay: Duration = 0,
-        accept_divergence: bool = False,
-        by: str | None = None,
-        note: str | None = None,
-    ) -> None:
-        """Requeue a dead run with its journal and fresh budgets. A write in doubt is not repeated."""
-        DeadLetters(self._persister()).redrive(
-            run_id, _audit(by, note), delay=to_seconds(delay, "The delay"), accept_divergence=accept_divergence
-        )
-
-    def resolve(
-        self,
-        run_id: str,
-        *,
-        applied: Any = _NOT_GIVEN,
-        not_applied: bool = False,
-        step: str | None = None,
-        requeue: bool = True,
-        by: str | None = None,
-        note: str | None = None,
-    ) -> None:
-        """End a doubt: give the write's result as `applied`, or say `not_applied=True` to let it be made again."""
-        if (applied is not _NOT_GIVEN) == not_applied:
-            raise InvalidInput("Give either the write's result as applied=, or not_applied=True.")
-        result = None if not_applied else payload.encode(applied, "The result")
-        DeadLetters(self._persister()).resolve(run_id, result, step, _audit(by, note), requeue=requeue)
-
-    def close(self) -> None:
-        """Drop the connections, and the hold on the embedded server. A later call connects again."""
-        with self._lock:
-            if self._open:
-                self._open.close()
-            self._open = self._ready = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _use(self, store: Store) -> None:
-        """For tests, which bring their own store."""
-        self._ready = RunPersister(store)
+        Inbox(self._persister()).answer(run_id, request_id, value, audit_of(by, note))
 
     def _whole_id(self, prefix: str) -> str:
         """For the command line, where a unique prefix stands for an id."""
@@ -208,34 +128,10 @@ class Client:
             raise InvalidInput(f"More than one run's id starts with {prefix}: {', '.join(found)}. Give more of it.")
         return found[0]
 
-    def _read(self, query: Callable[[Queries], T]) -> T:
-        persister = self._persister()
-        return persister.insist("read the store", lambda: query(persister.store.queries))
-
-    def _persister(self, *, create: bool = False) -> RunPersister:
-        with self._lock:
-            if self._ready is None:
-                self._open = self._open or open_store(self.settings, create=create)
-                persister = RunPersister(self._open.store, patience=min(PATIENCE_SECONDS, self.settings.store_wait))
-                persister.insist("open the store", lambda: persister.store.check_format(create=create))
-                self._ready = persister
-            return self._ready
-
 
 def _destination(agent: str, queue: str, delay: Duration | None) -> tuple[str, str, float]:
     return check_agent(agent), check_queue(queue), 0 if delay is None else to_seconds(delay, "The delay")
 
 
 def _first(limit: int | None, items: Iterable[T]) -> list[T]:
-    if limit is not None and limit < 0:
-        raise InvalidInput(f"A limit is 0 or more, not {limit}.")
-    return list(itertools.islice(items, limit))
-
-
-def _audit(by: str | None, note: str | None) -> dict[str, Any]:
-    if by is None:
-        with suppress(KeyError, OSError):  # a container's user may have no name
-            by = getpass.getuser()
-    audit = {"by": by or "unknown", "note": note}
-    payload.encode(audit, "The note")
-    return audit
+    return list(itertools.islice(items, check_limit(limit)))

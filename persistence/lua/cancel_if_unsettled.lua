@@ -13,8 +13,7 @@ unschedule(run)
 unsend(run)
 settle(run, 'cancelled', 'order_receipt', receipt)
 if in_doubt(run) then
-  redis.call('HSET', run.key, 'reason', 'write_in_doubt')
-  redis.call('ZADD', DEAD_LETTERS, int(now), run.id)
+  list_as_dead(run, 'write_in_doubt', '[null, null]', '')
   redis.call('ZADD', STATUS .. 'cancelled', '+inf', run.id) -- out of retention's reach
 end
 emit(run, 'run_cancelled', detail)

@@ -1,5 +1,6 @@
 local run, token, receipt, if_lapsed, fences_seen = load(arg()), arg(), arg(), arg(), arg()
 local budget, reason, delay, failure, traceback, detail = arg(), arg(), tonumber(arg()), arg(), arg(), arg()
+local cause, pattern, label = arg(), arg(), arg()
 if repeated(run, receipt) then return reply('ok') end
 if not owns(run, token) then return reply('not_owner') end
 local lapses_at = tonumber(redis.call('ZSCORE', LEASES, run.id) or 0)
@@ -16,8 +17,14 @@ redis.call('HSET', run.key, 'receipt', receipt, 'failure', failure, 'traceback',
 if reason == '' then
   requeue(run, delay)
 else
-  settle(run, 'dead', 'reason', reason)
-  redis.call('ZADD', DEAD_LETTERS, int(now), run.id)
+  settle(run, 'dead')
+  list_as_dead(run, reason, cause, pattern)
 end
+
+local minute = math.floor(now / 60000000)
+local counts = FAILURES .. int(math.floor(minute / 60))
+redis.call('HINCRBY', counts, int(minute) .. ' ' .. label, 1)
+redis.call('EXPIRE', counts, 49 * 3600)
+
 emit(run, 'failure_isolated', detail)
 return reply('ok')

@@ -1,10 +1,19 @@
-local run, receipt, delay, accept_divergence, detail = load(arg()), arg(), tonumber(arg()), arg(), arg()
-if not run then return reply('missing') end
-if already_ordered(run, receipt) then return reply('ok') end
-if run.status ~= 'dead' then return reply('refused', run.status) end
+-- Answers for each run with '' or an excuse.
+local receipt, accept_divergence, spare_doubt, dry_run, detail = arg(), arg() == '1', arg() == '1', arg() == '1', arg()
 
-redis.call('HSET', run.key, 'order_receipt', receipt)
-if accept_divergence == '1' then redis.call('HSET', run.key, 'accepted_at', int(now)) end
-revive(run, delay)
-emit(run, 'run_redriven', detail)
-return reply('ok')
+local function redrive(run, died_at, delay)
+  if run and already_ordered(run, receipt) then return '' end
+  local why_not = excuse(run, died_at, spare_doubt) or (run.status ~= 'dead' and run.status)
+  if why_not or dry_run then return why_not or '' end
+
+  redis.call('HSET', run.key, 'order_receipt', receipt)
+  if accept_divergence then redis.call('HSET', run.key, 'accepted_at', int(now)) end
+  revive(run, delay)
+  emit(run, 'run_redriven', detail)
+  now = now + 1 -- keeps a batch in order in every index
+  return ''
+end
+
+local answers = {}
+for id in arg do answers[#answers + 1] = redrive(load(id), arg(), tonumber(arg())) end
+return reply('ok', answers)

@@ -1,54 +1,59 @@
 """`runner dlq`."""
 
-import sys
-from datetime import datetime
+from functools import partial
+from itertools import islice
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from persistence.errors import Conflict, InvalidInput, RunNotFound
-from persistence.records import RunSummary
+from persistence.errors import InvalidInput
 from runner.cli import options, runs
+from runner.cli.choices import Choice, choosing
 from runner.cli.output import Exit, count, print_json, say, tell
+from runner.cli.remedies import command_for
 from runner.client import Client
 from runner.durations import to_seconds
 
 commands = typer.Typer(help="Triage dead letters.", rich_markup_mode=None)
 
-Runs = Annotated[list[str] | None, Argument(metavar="RUN", help="Ids, or unique prefixes of them.")]
-Reason = Annotated[str | None, Option(metavar="R", help="Only this reason, such as retries_exhausted.")]
-Category = Annotated[str | None, Option(metavar="C", help="Only causes of this category, such as timeout.")]
-Type = Annotated[str | None, Option(metavar="T", help="Only causes of this type, such as KeyError.")]
-Since = Annotated[str | None, Option(metavar="WHEN", help="Only deaths in the last 2h, say, or since an ISO time.")]
-Limit = Annotated[int | None, Option(metavar="N", min=0, help="At most this many, latest first.")]
-All = Annotated[bool, Option("--all", help="Every dead letter.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 
 SHOWN_BY_DEFAULT = 50
+GROUPS_SHOWN_BY_DEFAULT = 20
+
+
+@commands.command()
+@choosing
+def summary(choice: Choice, json: options.Json = False) -> None:
+    """Group dead letters by agent, reason and cause."""
+    with Client() as client:
+        groups = client.dead_letter_groups(**choice.among(client))
+        if json:
+            return print_json({**group.to_dict(), "command": command_for(group, choice)} for group in groups)
+        if not groups:
+            return _tell_of_none(client)
+    from runner.cli.letters import print_summary
+
+    return print_summary(groups, choice, None if choice.everything else GROUPS_SHOWN_BY_DEFAULT)
 
 
 @commands.command("list")
-def list_dead(
-    named: Runs = None,
-    agent: options.Agent = None,
-    reason: Reason = None,
-    category: Category = None,
-    type: Type = None,
-    since: Since = None,
-    limit: Limit = None,
-    everything: All = False,
-    json: options.Json = False,
-) -> None:
+@choosing
+def list_dead(choice: Choice, json: options.Json = False) -> None:
     """List dead letters with their causes, latest first."""
-    shown = SHOWN_BY_DEFAULT if limit is None and not (everything or json or named) else None
+    whole = choice.everything or choice.named or choice.filters["limit"] is not None
     with Client() as client:
-        letters = _choose(client, named, agent, reason, category, type, since, shown + 1 if shown else limit)
-        others = 0 if letters else client.status().dead_letters
-    if others and not json:
-        return tell(f"No dead letters match, of {others:,} in all.")
-    _print(letters[:shown], json)
-    if shown and len(letters) > shown:
-        say(f"There are more than these {shown}. Add --all, or a filter.")
+        letters = client._each_dead_letter(**choice.among(client))
+        if json:
+            return print_json(letters)
+        from runner.cli.letters import print_dead_letters
+
+        if not print_dead_letters(islice(letters, None if whole else SHOWN_BY_DEFAULT)):
+            return _tell_of_none(client)
+        if next(letters, None):
+            say(f"There are more than these {SHOWN_BY_DEFAULT}. Add --all or a filter, or see: runner dlq summary")
     return None
 
 
@@ -56,50 +61,40 @@ commands.command("show")(runs.show)
 
 
 @commands.command()
+@choosing
 def redrive(
-    named: Runs = None,
-    agent: options.Agent = None,
-    reason: Reason = None,
-    category: Category = None,
-    type: Type = None,
-    since: Since = None,
-    limit: Limit = None,
-    everything: All = False,
+    choice: Choice,
     spread: Annotated[str, Option(metavar="DURATION", help="Space the starts out over this time.")] = "0",
+    forget: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Make this read or fallback afresh. May be repeated.")
+    ] = None,
     accept_divergence: Annotated[
         bool, Option("--accept-divergence", help="Allow new writes although earlier ones are not replayed.")
     ] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="List what would be redriven.")] = False,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
     by: options.By = None,
     note: options.Note = None,
 ) -> Exit:
-    """Requeue dead runs with their journals and fresh budgets. A write in doubt is never repeated."""
-    if not (named or everything or any(one is not None for one in (agent, reason, category, type, since, limit))):
-        raise InvalidInput("Choose dead letters: name them, give a filter such as --reason, or say --all.")
+    """Requeue dead runs, with their journals and fresh budgets. A write in doubt is never repeated."""
+    from runner.cli.bulk import REDRIVE, carry_out
+
+    choice.insist()
     seconds = to_seconds(spread, "--spread")
     with Client() as client:
-        letters = _choose(client, named, agent, reason, category, type, since, limit)
-        if dry_run:
-            _print(letters, json=False)
-            tell(f"Would redrive {count(len(letters), 'run')}.")
-            return Exit.DONE
-        if letters and not (named or yes):
-            _confirm(f"Redrive {count(len(letters), 'run')}?")
-
-        redriven = 0
-        for position, letter in enumerate(reversed(letters)):
-            try:
-                delay = seconds * position / len(letters)
-                client.redrive(letter.id, delay=delay, accept_divergence=accept_divergence, by=by, note=note)
-            except (Conflict, RunNotFound) as refusal:
-                say(f"Skipped: {refusal}")
-                continue
-            redriven += 1
-            if letter.reason == "write_in_doubt" and client.get(letter.id).in_doubt:
-                say(f"{letter.id} still has a write in doubt. Without a probe it dies again: use runner dlq resolve.")
-    tell(f"Redrove {count(redriven, 'run')}.")
-    return Exit.REFUSED if named and redriven < len(letters) else Exit.DONE
+        action = partial(
+            client.redrive_many,
+            spread=seconds,
+            forget=forget or (),
+            accept_divergence=accept_divergence,
+            by=by,
+            note=note,
+        )
+        code = carry_out(client, REDRIVE, action, choice, dry_run=dry_run, ask=not (yes or choice.named))
+        for run in () if dry_run else map(client.get, choice.among(client).get("runs") or ()):
+            if run.in_doubt:
+                say(f"{run.id} still has a write in doubt. Without a probe it dies again: use runner dlq resolve.")
+    return code
 
 
 @commands.command()
@@ -123,43 +118,33 @@ def resolve(
     tell(f"Resolved as {'not ' * not_applied}applied. Run {run_id} is {after.status}{left}.")
 
 
-def _choose(
-    client: Client,
-    named: list[str] | None,
-    agent: str | None,
-    reason: str | None,
-    category: str | None,
-    error_type: str | None,
-    since: str | None,
-    limit: int | None,
-) -> list[RunSummary]:
-    if not named:
-        return client.dead_letters(
-            agent=agent, reason=reason, category=category, type=error_type, since=_moment(since), limit=limit
-        )
-    if any(one is not None for one in (agent, reason, category, error_type, since, limit)):
-        raise InvalidInput("Name runs or give filters, not both.")
-    return [client.get(run_id) for run_id in dict.fromkeys(map(client._whole_id, named))]
+@commands.command()
+@choosing
+def export(choice: Choice, json: Annotated[bool, Option("--json", hidden=True)] = True) -> None:
+    """Print whole dead letters as JSON Lines, with their events."""
+    with Client() as client:
+        print_json(client.export(**choice.among(client)))
 
 
-def _moment(since: str | None) -> datetime | float | None:
-    if since is None or "-" not in since[1:]:
-        return None if since is None else to_seconds(since, "--since")
-    try:
-        return datetime.fromisoformat(since).astimezone()
-    except ValueError:
-        raise InvalidInput(f"--since is {since!r}. Write a duration such as 2h, or 2026-03-01T14:00.") from None
+@commands.command()
+@choosing
+def purge(
+    choice: Choice,
+    force: Annotated[bool, Option("--force", help="Also those with a write in doubt.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    by: options.By = None,
+    note: options.Note = None,
+) -> Exit:
+    """Delete dead letters for good. Writes in doubt are kept unless forced."""
+    from runner.cli.bulk import PURGE, carry_out
+
+    choice.insist()
+    with Client() as client:
+        action = partial(client.purge, force=force, by=by, note=note)
+        return carry_out(client, PURGE, action, choice, dry_run=dry_run, ask=not (yes or choice.named))
 
 
-def _confirm(question: str) -> None:
-    if not sys.stdin.isatty():
-        say("To go ahead without being asked, add --yes.")
-    typer.confirm(question, abort=True, err=True)
-
-
-def _print(letters: list[RunSummary], json: bool) -> None:
-    if json:
-        return print_json(letters)
-    from runner.cli.tables import print_dead_letters
-
-    return print_dead_letters(letters)
+def _tell_of_none(client: Client) -> None:
+    others = client.status().dead_letters
+    tell(f"No dead letters match, of {others:,} in all." if others else "No dead letters.")

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from persistence.errors import InvalidInput
 from runner.cli import options
@@ -12,10 +12,14 @@ from runner.client import Client
 RequestId = Annotated[str, Argument(metavar="REQUEST", help="The request's id, or a unique prefix of it.")]
 
 
-def inbox(agent: options.Agent = None, json: options.Json = False) -> None:
+def inbox(
+    agent: options.Agent = None,
+    limit: Annotated[int | None, Option(metavar="N", min=0, help="At most this many.")] = None,
+    json: options.Json = False,
+) -> None:
     """List the approvals and questions that wait for a person, oldest first."""
     with Client() as client:
-        requests = client.inbox(agent=agent)
+        requests = client.inbox(agent=agent, limit=limit)
     if json:
         return print_json(requests)
     from runner.cli.story import print_inbox

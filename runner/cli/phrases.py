@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from persistence.records import Event, Failure, Link
+from persistence.records import DeadLetterGroup, Event, Failure, Link
 from runner.cli.output import as_json
 
 _EVENT_HEADER = ("kind", "run", "agent", "attempt", "at")
@@ -29,7 +29,7 @@ def clock(moment: datetime | str) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def cause(failure: Failure | Link | Event) -> str:
+def cause(failure: Failure | Link | Event | DeadLetterGroup) -> str:
     category = f" [{failure.category}]" if failure.category else ""
     return f"{failure.type}{category}{': ' if failure.message else ''}{failure.message}"
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 from persistence.records import Event, Failure, Request, Run, Step
 from runner.cli import phrases
 from runner.cli.output import as_json, count
+from runner.cli.remedies import advice_for
 from runner.cli.screen import Cell, show, state, table, text
 
 T = TypeVar("T")
@@ -15,14 +16,6 @@ T = TypeVar("T")
 SHOWN_ROWS = 40
 SHOWN_PLACES = 5
 SHOWN_CHARACTERS = 1000
-
-_ADVICE = {
-    "not_retryable": "The error is not one that passes. Fix its cause, then:",
-    "retries_exhausted": "Every attempt failed. Once the cause has passed:",
-    "crash_loop": "The run kills its process. Fix that, then:",
-    "policy_denied": "A guardrail or a person refused the run. If the agent should handle that, change it, then:",
-    "replay_diverged": "The agent took another path than its journal. Make it take the old one again, then:",
-}
 
 
 def print_story(run: Run, history: Sequence[Event]) -> None:
@@ -179,7 +172,7 @@ def _print_next(run: Run) -> None:
     if run.status == "dead" and not run.in_doubt:
         _heading("Next")
         redrive = f"runner dlq redrive {run.id}"
-        _command(_ADVICE.get(run.reason or "", "Nothing is in doubt. To go on from the last finished step:"), redrive)
+        _command(advice_for(None if run.reason == "write_in_doubt" else run.reason), redrive)
         if run.reason == "replay_diverged":
             _command("Or, if the new write is wanted beside the old:", f"{redrive} --accept-divergence")
 

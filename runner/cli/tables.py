@@ -10,8 +10,6 @@ from runner.cli import phrases
 from runner.cli.output import count
 from runner.cli.screen import show, state, table, text
 
-LONGEST_CAUSE = 300
-
 
 def print_runs(runs: Sequence[RunSummary]) -> None:
     if not runs:
@@ -29,23 +27,6 @@ def _note(run: RunSummary) -> Text:
     if run.due_at:
         return text(f"{'wakes' if run.status == 'waiting' else 'due'} {phrases.ago(run.due_at)}")
     return text(f"degraded: {run.degraded}" if run.degraded else "", "yellow")
-
-
-def print_dead_letters(letters: Sequence[RunSummary]) -> None:
-    """Two lines each: the cause is what a reader is after, and it needs the width."""
-    if not letters:
-        show("No dead letters.")
-    agents = max((len(letter.agent) for letter in letters), default=0)
-    reasons = max((len(letter.reason or letter.status) for letter in letters), default=0)
-    for letter in letters:
-        reason = letter.reason or letter.status
-        when = f"{'cancelled ' * (letter.status == 'cancelled')}{phrases.ago(letter.finished_at)}"
-        tail = text(f"{'':{reasons - len(reason)}}  attempt {letter.attempt}, {when}", "dim")
-        show(text(letter.id, "bold"), f"  {letter.agent:{agents}}  ", state(reason), tail, wrap=False)
-        if letter.failure:
-            cause = text(phrases.cause(letter.failure))
-            cause.truncate(LONGEST_CAUSE, overflow="ellipsis")
-            show(cause, indent=2)
 
 
 def print_events(events: Iterable[Event]) -> None:
@@ -87,4 +68,4 @@ def print_overview(overview: Overview) -> None:
     else:
         show("No live workers. Start one: runner worker APP")
     if overview.dead_letters:
-        show(f"{count(overview.dead_letters, 'dead letter')}. See: runner dlq list")
+        show(f"{count(overview.dead_letters, 'dead letter')}. See: runner dlq summary")

@@ -11,10 +11,10 @@ from functools import partial
 from persistence.errors import StoreUnavailable
 from persistence.persister import RunPersister
 from persistence.store import Store
-from runner.client import PATIENCE_SECONDS
 from runner.connect import open_store
 from runner.doctor import check_server
 from runner.names import to_address
+from runner.session import PATIENCE_SECONDS
 from runner.settings import Settings
 from runner.worker import logs
 from runner.worker.burst import Burst

@@ -3,9 +3,11 @@
 import json
 from dataclasses import replace
 
+from persistence.dead_letter_index import Filter
 from persistence.entries import Change, Delivery, Entry, Fence, Lease, Setback, new_token
 from persistence.records import Failure, to_microseconds
 from persistence.scripts import Verdict
+from recovery.selection import Selection
 
 QUEUE = "default"
 LEASE = 1500
@@ -115,3 +117,7 @@ def dump(store):
 def traces(store, run_id):
     """The keys that name the run, or hold its id."""
     return {key for key, value in dump(store).items() if run_id in f"{key} {value}"}
+
+
+def dead_letters(store, since=None):
+    return list(Selection(filter=Filter(since=since)).summaries(store))

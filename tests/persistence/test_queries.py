@@ -2,12 +2,22 @@ import pytest
 
 from persistence.errors import RunNotFound
 from persistence.records import WorkerInfo
-from tests.persistence.stages import LEASE, advance, claim, enqueue, enqueue_many, raise_fence, setback, start
+from tests.persistence.stages import (
+    LEASE,
+    advance,
+    claim,
+    dead_letters,
+    enqueue,
+    enqueue_many,
+    raise_fence,
+    setback,
+    start,
+)
 
 
 @pytest.fixture(autouse=True)
 def _small_pages(monkeypatch):
-    monkeypatch.setattr("persistence.queries.PAGE_SIZE", 3)
+    monkeypatch.setattr("persistence.paging.PAGE_SIZE", 3)
 
 
 def test_runs_are_listed_newest_first_across_pages(store):
@@ -38,8 +48,8 @@ def test_dead_letters_are_chosen_by_time_of_death(store):
         advance(store, 100)
         store.fail(lease, "died", setback("not_retryable"))
     since = store.queries.run(late.run_id).finished_at
-    assert [run.id for run in store.queries.dead_letters()] == [late.run_id, early.run_id]
-    assert [run.id for run in store.queries.dead_letters(since)] == [late.run_id]
+    assert [run.id for run in dead_letters(store)] == [late.run_id, early.run_id]
+    assert [run.id for run in dead_letters(store, since)] == [late.run_id]
 
 
 def test_a_damaged_record_does_not_break_a_list(store):

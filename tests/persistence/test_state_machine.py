@@ -115,7 +115,8 @@ class StoreMachine(RuleBasedStateMachine):
         for run in self.runs:
             own = {key for key in self.held if key.endswith(run.id)}
             listing = {key for key, value in self.held.items() if run.id in str(value) and "dramatiq" not in key}
-            assert listing - own == run.indexes()
+            group = {f"group:{self.record_of(run).get('group')}"} if "dead_letters" in run.indexes() else set()
+            assert listing - own == run.indexes() | group
             if run.status == EXPIRED:
                 assert not own
                 self.reached[EXPIRED] += 1
@@ -156,9 +157,12 @@ class StoreMachine(RuleBasedStateMachine):
     def check_only_the_doubt_ended(self, run, held):
         changed = {key for key in held | self.held if held.get(key) != self.held.get(key)}
         allowed = {"events", *(f"{part}:{run.id}" for part in ("run", "fences", "journal", "history"))}
-        assert changed <= allowed | ({"dead_letters", "status:cancelled"} if run.status == "cancelled" else set())
+        if run.status == "cancelled":
+            group = held[f"run:{run.id}"].get("group")
+            allowed |= {"dead_letters", "status:cancelled", "groups", "kinds", f"group:{group}"}
+        assert changed <= allowed
         fields = {name for name, _ in held[f"run:{run.id}"].items() ^ self.record_of(run).items()}
-        assert fields <= {"crashes", "reason"}
+        assert fields <= {"crashes", "reason", "group"}
 
     def teardown(self):
         """Time and the sweep alone bring every unsettled run back to a worker, unless it is in the inbox."""

@@ -10,6 +10,7 @@ from tests.persistence.stages import (
     RETENTION,
     advance,
     claim,
+    dead_letters,
     enqueue,
     enqueue_many,
     fetch,
@@ -121,7 +122,7 @@ def test_a_dead_run_never_expires(store):
     store.fail(lease, "died", setback("not_retryable"))
     advance(store, 1000 * RETENTION)
     sweep(store)
-    assert [run.id for run in store.queries.dead_letters()] == [lease.run_id]
+    assert [run.id for run in dead_letters(store)] == [lease.run_id]
 
 
 def test_a_cancelled_run_in_doubt_is_a_dead_letter_and_expires_only_once_resolved(store):
@@ -130,7 +131,7 @@ def test_a_cancelled_run_in_doubt_is_a_dead_letter_and_expires_only_once_resolve
     store.cancel(lease.run_id, "cancelled", {})
     advance(store, 1000 * RETENTION)
     assert sweep(store).next_in == math.inf
-    assert [(run.status, run.reason) for run in store.queries.dead_letters()] == [("cancelled", "write_in_doubt")]
+    assert [(run.status, run.reason) for run in dead_letters(store)] == [("cancelled", "write_in_doubt")]
 
     store.resolve(lease.run_id, "resolved", fence, fence.entry, True, {})
     sweep(store)

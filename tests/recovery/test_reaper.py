@@ -14,6 +14,7 @@ from tests.persistence.stages import (
     RETENTION,
     advance,
     claim,
+    dead_letters,
     enqueue,
     enqueue_many,
     fetch,
@@ -68,7 +69,7 @@ def test_a_worker_lost_inside_a_write_leaves_a_dead_letter(store):
     lease = lapsed(store)
     raise_fence(store, lease)
     reaper_of(store).sweep()
-    assert [(run.id, run.reason) for run in store.queries.dead_letters()] == [(lease.run_id, "write_in_doubt")]
+    assert [(run.id, run.reason) for run in dead_letters(store)] == [(lease.run_id, "write_in_doubt")]
 
 
 def test_two_reapers_that_race_give_one_outcome(store):

@@ -1,0 +1,14 @@
+-- For each group: how many of its runs died between two times, the first, and the last with its failure.
+local low, high = arg(), arg()
+
+local rows = {}
+for group in arg do
+  local first = redis.call('ZRANGEBYSCORE', GROUP .. group, low, high, 'WITHSCORES', 'LIMIT', 0, 1)
+  if first[1] then
+    local last = redis.call('ZREVRANGEBYSCORE', GROUP .. group, high, low, 'WITHSCORES', 'LIMIT', 0, 1)
+    local failure = redis.pcall('HGET', RUN .. last[1], 'failure')
+    rows[#rows + 1] = {group, redis.call('ZCOUNT', GROUP .. group, low, high), int(tonumber(first[2])),
+      int(tonumber(last[2])), last[1], type(failure) == 'string' and failure or ''}
+  end
+end
+return reply('ok', rows)

@@ -1,0 +1,71 @@
+"""Redrives or purges many dead letters, in batches that are short enough for Redis to serve others in between."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+
+from persistence.entries import Letter, Order
+from persistence.persister import RunPersister
+from persistence.records import Handled, Skipped
+from recovery.forgetting import Forgetting
+from recovery.selection import Selection
+
+BATCH_RUNS = 100
+SKIPPED_RUNS_NAMED = 10
+
+Progress = Callable[[Handled], object]
+
+
+class Bulk:
+    """One action. Each run is changed whole or not at all, so the action can be cut off anywhere and given again."""
+
+    def __init__(self, persister: RunPersister, selection: Selection, order: Order, progress: Progress | None) -> None:
+        self._persister, self._store = persister, persister.store
+        self._order, self._progress = order, progress
+        self._chosen, self._letters = persister.insist("read the dead letters", lambda: selection.letters(self._store))
+        self._excuses = Counter[str]()  # "" for those that were done
+        self._named = defaultdict[str, list[str]](list)
+        self._forgotten = 0
+
+    def redrive(self, *, spread: float, forget: Sequence[str], accept_divergence: bool) -> Handled:
+        forgetting = Forgetting(self._persister, forget)
+
+        def redrive(batch: list[Letter]) -> None:
+            if forget:
+                batch = [letter for letter in batch if self._forget(forgetting, letter)]
+            places = enumerate(batch, self._excuses.total())
+            delayed = [(letter, spread * place / self._chosen) for place, letter in places]
+            self._send(batch, partial(self._store.redrive_each, delayed, self._order, accept_divergence))
+
+        return self._in_batches(redrive)
+
+    def purge(self) -> Handled:
+        return self._in_batches(lambda batch: self._send(batch, partial(self._store.purge_each, batch, self._order)))
+
+    def _in_batches(self, act: Callable[[list[Letter]], None]) -> Handled:
+        while batch := list(islice(self._letters, BATCH_RUNS)):
+            act(batch)
+            if self._progress:
+                self._progress(self._so_far())
+        return self._so_far()
+
+    def _forget(self, forgetting: Forgetting, letter: Letter) -> bool:
+        if (forgotten := forgetting.forget(letter, self._order)) is None:
+            self._note(letter, "forget_names_a_write")
+            return False
+        self._forgotten += forgotten
+        return True
+
+    def _send(self, batch: list[Letter], call: Callable[[], list[str]]) -> None:
+        for letter, excuse in zip(batch, self._persister.insist("change the dead letters", call), strict=True):
+            self._note(letter, excuse)
+
+    def _note(self, letter: Letter, excuse: str) -> None:
+        self._excuses[excuse] += 1
+        if self._excuses[excuse] <= SKIPPED_RUNS_NAMED:
+            self._named[excuse].append(letter.run_id)
+
+    def _so_far(self) -> Handled:
+        skipped = [Skipped(why, count, [*self._named[why]]) for why, count in self._excuses.most_common() if why]
+        return Handled(self._chosen, self._excuses[""], self._forgotten, skipped)

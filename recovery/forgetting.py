@@ -1,0 +1,47 @@
+"""Takes reads and fallbacks out of a dead run's journal, so that its next attempt makes them afresh."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from persistence.entries import Entry, Letter, Order
+from persistence.errors import InvalidInput
+from persistence.persister import RunPersister
+
+FIELDS_PER_CALL = 500
+NAMES_SHOWN = 10
+
+
+class Forgetting:
+    """A write's result is never forgotten. Its fallback may be, since that says that it did not apply."""
+
+    def __init__(self, persister: RunPersister, names: Sequence[str]) -> None:
+        self._persister = persister
+        self._names = set(names)
+
+    def check(self, run_id: str) -> None:
+        """Refuse a name that would forget nothing of this run."""
+        forgettable, writes = self._read(run_id)
+        known = sorted({entry.name for entry in forgettable.values()})
+        for name in sorted(self._names.difference(known)):
+            if name in writes:
+                raise InvalidInput(f"Step {name} is a write, and only reads and fallbacks can be forgotten.")
+            has = f"It has: {', '.join(known[:NAMES_SHOWN])}." if known else "It has none at all."
+            raise InvalidInput(f"Run {run_id} has no read or fallback named {name}. {has}")
+
+    def forget(self, letter: Letter, order: Order) -> int | None:
+        """How many entries went. None, with nothing changed, if a name is only that of a write."""
+        forgettable, writes = self._read(letter.run_id)
+        chosen = {field: entry.name for field, entry in forgettable.items() if entry.name in self._names}
+        if (self._names & writes).difference(chosen.values()):
+            return None
+        fields, forget = list(chosen), partial(self._persister.store.forget, letter, order=order)
+        batches = (fields[start : start + FIELDS_PER_CALL] for start in range(0, len(fields), FIELDS_PER_CALL))
+        return sum(self._persister.insist("forget steps", partial(forget, batch)) for batch in batches)
+
+    def _read(self, run_id: str) -> tuple[dict[str, Entry], set[str]]:
+        entries, fences = self._persister.insist(
+            "read the journal", lambda: self._persister.store.queries.journal(run_id)
+        )
+        forgettable = {field: one for field, one in entries.items() if one.effect == "read" or one.state == "fallback"}
+        steps = (*entries.values(), *(fence.entry for fence in fences.values()))
+        return forgettable, {step.name for step in steps if step.effect in ("idempotent", "once")}

@@ -1,0 +1,59 @@
+"""How a caller chooses dead letters."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import TypedDict
+
+from persistence.dead_letter_index import Filter
+from persistence.errors import InvalidInput
+from recovery.selection import Selection
+from runner.durations import Duration, to_seconds
+from runner.session import check_limit
+
+
+class Chosen(TypedDict, total=False):
+    """Either `runs`, or any of the rest. A time is one of death: a datetime, or a duration ago."""
+
+    runs: Iterable[str] | None
+    group: str | None
+    agent: str | None
+    reason: str | None
+    category: str | None
+    type: str | None
+    since: datetime | Duration | None
+    until: datetime | Duration | None
+    limit: int | None
+
+
+def select(chosen: Chosen) -> Selection:
+    # A misspelt filter must not come to mean every dead letter.
+    for name in chosen.keys() - Chosen.__optional_keys__:
+        raise TypeError(f"Dead letters cannot be chosen by {name}. There are: {', '.join(Chosen.__annotations__)}.")
+    since, until = chosen.get("since"), chosen.get("until")
+    wanted = Filter(
+        *(chosen.get("group"), chosen.get("agent"), chosen.get("reason"), chosen.get("category"), chosen.get("type")),
+        since=None if since is None else moment_of(since, "since"),
+        until=None if until is None else moment_of(until, "until"),
+    )
+    by_filter = Selection(None, wanted, check_limit(chosen.get("limit")))
+    if (runs := chosen.get("runs")) is None:
+        return by_filter
+    if by_filter != Selection():
+        raise InvalidInput("Name runs or give filters, not both.")
+    return Selection(list(dict.fromkeys(each_of(runs))))
+
+
+def select_for_change(chosen: Chosen, everything: bool) -> Selection:
+    if (selection := select(chosen)) == Selection() and not everything:
+        raise InvalidInput("Choose dead letters: give runs=, a filter such as reason=, or all=True.")
+    return selection
+
+
+def moment_of(when: datetime | Duration, what: str) -> datetime:
+    if isinstance(when, datetime):
+        return when
+    return datetime.now(UTC) - timedelta(seconds=to_seconds(when, what))
+
+
+def each_of(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

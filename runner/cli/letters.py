@@ -1,0 +1,69 @@
+"""Dead letters and their groups, as people read them."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from persistence.records import DeadLetterGroup, RunSummary
+from runner.cli import phrases
+from runner.cli.choices import Choice
+from runner.cli.output import count
+from runner.cli.remedies import advice_for, command_for
+from runner.cli.screen import show, state, text
+
+LONGEST_CAUSE = 300
+ALIGNED_ROWS = 200
+
+
+def print_dead_letters(letters: Iterable[RunSummary]) -> int:
+    """Two lines each: the cause is what a reader is after, and it needs the width. Returns how many there were."""
+    letters, printed = iter(letters), 0
+    while page := list(islice(letters, ALIGNED_ROWS)):
+        agents = max(len(letter.agent) for letter in page)
+        reasons = max(len(letter.reason or "") for letter in page)
+        for letter in page:
+            reason = letter.reason or ""
+            when = f"{'cancelled ' * (letter.status == 'cancelled')}{phrases.ago(letter.finished_at)}"
+            tail = text(f"{'':{reasons - len(reason)}}  attempt {letter.attempt}, {when}", "dim")
+            show(text(letter.id, "bold"), f"  {letter.agent:{agents}}  ", state(reason), tail, wrap=False)
+            if letter.failure:
+                _print_cause(phrases.cause(letter.failure), indent=2)
+        printed += len(page)
+    return printed
+
+
+def print_summary(groups: Sequence[DeadLetterGroup], choice: Choice, limit: int | None) -> None:
+    show(text(f"{count(sum(group.count for group in groups), 'dead letter')} in {count(len(groups), 'group')}", "bold"))
+    width = len(f"{groups[0].count:,}")
+    # Writes in doubt are few, and matter most.
+    shown = [
+        group for at, group in enumerate(groups) if at < (limit or len(groups)) or group.reason == "write_in_doubt"
+    ]
+    for group in shown:
+        show()
+        _print_group(group, width)
+        show(text(advice_for(group.reason), "dim"), indent=width + 2)
+        show(text(command_for(group, choice), "cyan"), indent=width + 2, wrap=False)
+    if hidden := len(groups) - len(shown):
+        show()
+        show(f"And {count(hidden, 'smaller group')}. Add --all to see them.")
+
+
+def print_groups(groups: Sequence[DeadLetterGroup], limit: int) -> None:
+    for group in groups[:limit]:
+        _print_group(group, len(f"{groups[0].count:,}"))
+    if rest := groups[limit:]:
+        show(f"And {sum(group.count for group in rest):,} more in {count(len(rest), 'group')}.")
+
+
+def _print_group(group: DeadLetterGroup, width: int) -> None:
+    first, last = phrases.ago(group.first), phrases.ago(group.last)
+    when = last if first == last else f"first {first}, last {last}"
+    show(text(f"{group.count:{width},}", "bold"), f"  {group.agent}  ", state(group.reason), text(f"  {when}", "dim"))
+    various = "Various messages, such as " * group.mixed
+    _print_cause(various + (phrases.cause(group) if group.type else group.message), indent=width + 2)
+
+
+def _print_cause(cause: str, indent: int) -> None:
+    line = text(cause)
+    line.truncate(LONGEST_CAUSE, overflow="ellipsis")
+    show(line, indent=indent)

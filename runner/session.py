@@ -1,0 +1,80 @@
+"""A client's hold on the store."""
+
+import getpass
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+from persistence import payload
+from persistence.errors import InvalidInput
+from persistence.persister import RunPersister
+from persistence.queries import Queries
+from persistence.store import Store
+from runner.connect import OpenStore, open_store
+from runner.settings import Settings
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 2.0
+
+
+class Session:
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self._lock = threading.Lock()
+        self._open: OpenStore | None = None
+        self._ready: RunPersister | None = None
+
+    def close(self) -> None:
+        """Drop the connections, and the hold on the embedded server. A later call connects again."""
+        with self._lock:
+            if self._open:
+                self._open.close()
+            self._open = self._ready = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _use(self, store: Store) -> None:
+        """For tests, which bring their own store."""
+        self._ready = RunPersister(store)
+
+    def _read(self, query: Callable[[Queries], T]) -> T:
+        return self._read_store(lambda store: query(store.queries))
+
+    def _read_store(self, query: Callable[[Store], T]) -> T:
+        persister = self._persister()
+        return persister.insist("read the store", lambda: query(persister.store))
+
+    def _persister(self, *, create: bool = False) -> RunPersister:
+        if ready := self._ready:
+            return ready
+        with self._lock:
+            opened = self._open = self._open or open_store(self.settings, create=create)
+        # Outside the lock: while Redis is away, threads wait for it side by side, not one after another.
+        persister = RunPersister(opened.store, patience=min(PATIENCE_SECONDS, self.settings.store_wait))
+        persister.insist("open the store", lambda: opened.store.check_format(create=create))
+        with self._lock:
+            if self._open is opened:
+                self._ready = persister
+        return persister
+
+
+def audit_of(by: str | None, note: str | None) -> dict[str, Any]:
+    """Who acts and why, for the action's event."""
+    if by is None:
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            by = getpass.getuser()
+    audit = {"by": by or "unknown", "note": note}
+    payload.encode(audit, "The note")
+    return audit
+
+
+def check_limit(limit: int | None) -> int | None:
+    if limit is not None and limit < 0:
+        raise InvalidInput(f"A limit is 0 or more, not {limit}.")
+    return limit
