@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import psutil
 import redis
@@ -21,23 +21,37 @@ from runner import Client, Settings
 ROOT = Path(__file__).parent.parent
 MIB = 2**20
 
+T = TypeVar("T")
+
 
 class Worker:
-    """A worker's whole process tree, as it stood once the worker was serving."""
+    """A supervisor and all of its descendants, as they stand at each reading."""
 
     def __init__(self, pid: int) -> None:
-        root = psutil.Process(pid)
-        self.processes = [root, *root.children(recursive=True)]
+        self._supervisor = psutil.Process(pid)
+
+    def pids(self) -> set[int]:
+        return set(self._read(lambda process: process.pid))
 
     def threads(self) -> int:
-        return sum(process.num_threads() for process in self.processes)
+        return sum(self._read(psutil.Process.num_threads))
 
     def memory(self) -> int:
         """Resident bytes."""
-        return sum(process.memory_info().rss for process in self.processes)
+        return sum(self._read(lambda process: process.memory_info().rss))
 
     def cpu_seconds(self) -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in self.processes)
+        """With those of the children that have ended."""
+        return sum(self._read(lambda process: sum(process.cpu_times()[:4])))
+
+    def kill(self) -> None:
+        """Every process at once, as if its host had died."""
+        os.killpg(self._supervisor.pid, signal.SIGKILL)
+
+    def _read(self, reading: Callable[[psutil.Process], T]) -> Iterator[T]:
+        for process in (self._supervisor, *self._supervisor.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                yield reading(process)
 
 
 @dataclass
@@ -51,15 +65,22 @@ class Rig:
         return int(self.redis.info("memory")["used_memory"])
 
     @contextmanager
-    def worker(self, app: str, *options: str) -> Iterator[Worker]:
-        """Serve the app, given as a module. The worker's log is shown only if the benchmark breaks."""
+    def worker(self, app: str, *options: str, processes: int = 1) -> Iterator[Worker]:
+        """Serve the app, given as a module, once every process is up. The log is shown only if the benchmark breaks."""
         log = self.folder / "worker.log"
         environment = {**os.environ, "RUNNER_REDIS_URL": self.url, "PYTHONPATH": str(ROOT)}
-        command = [sys.executable, "-m", "runner", "worker", app, *options]
-        with log.open("w") as output, _running(command, self.folder, env=environment, stderr=output) as process:
+        command = [sys.executable, "-m", "runner", "worker", app, "--processes", str(processes), *options]
+        with log.open("a") as output, _running(command, self.folder, env=environment, stderr=output) as process:
+            worker = Worker(process.pid)
+
+            def serving() -> bool:
+                if process.poll() is not None:
+                    raise RuntimeError(f"The worker exited with code {process.returncode}.")
+                return len(worker.pids() & {one.pid for one in self.client.status().workers}) >= processes
+
             try:
-                until(lambda: self.client.status().workers or process.poll() is not None, "the worker to start")
-                yield Worker(process.pid)
+                until(serving, "the worker to start")
+                yield worker
             except Exception:
                 print(log.read_text()[-2000:], file=sys.stderr)
                 raise
@@ -101,5 +122,5 @@ def _running(command: list[str], folder: Path, **options: object) -> Iterator[su
         try:
             yield process
         finally:
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError, PermissionError):  # macOS refuses to signal a group of zombies
                 os.killpg(process.pid, signal.SIGKILL)
