@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 
 from persistence.entries import Letter, Order
 from persistence.persister import RunPersister
@@ -18,7 +18,7 @@ Progress = Callable[[Handled], object]
 
 
 class Bulk:
-    """One action. Each run is changed whole or not at all, so the action can be cut off anywhere and given again."""
+    """One action. A run stays a dead letter until its last change, so the action can be cut off and given again."""
 
     def __init__(self, persister: RunPersister, selection: Selection, order: Order, progress: Progress | None) -> None:
         self._persister, self._store = persister, persister.store
@@ -41,7 +41,19 @@ class Bulk:
         return self._in_batches(redrive)
 
     def purge(self) -> Handled:
-        return self._in_batches(lambda batch: self._send(batch, partial(self._store.purge_each, batch, self._order)))
+        def purge(batch: list[Letter]) -> None:
+            resends = count()
+
+            def call() -> list[str]:
+                resent = next(resends) > 0
+                # A purged run keeps no receipt. After a lost reply, those that are gone went with the first try.
+                return [
+                    "" if resent and why == "missing" else why for why in self._store.purge_each(batch, self._order)
+                ]
+
+            self._send(batch, call)
+
+        return self._in_batches(purge)
 
     def _in_batches(self, act: Callable[[list[Letter]], None]) -> Handled:
         while batch := list(islice(self._letters, BATCH_RUNS)):
@@ -67,5 +79,5 @@ class Bulk:
             self._named[excuse].append(letter.run_id)
 
     def _so_far(self) -> Handled:
-        skipped = [Skipped(why, count, [*self._named[why]]) for why, count in self._excuses.most_common() if why]
+        skipped = [Skipped(why, runs, [*self._named[why]]) for why, runs in self._excuses.most_common() if why]
         return Handled(self._chosen, self._excuses[""], self._forgotten, skipped)

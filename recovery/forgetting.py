@@ -1,6 +1,7 @@
 """Takes reads and fallbacks out of a dead run's journal, so that its next attempt makes them afresh."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from persistence.entries import Entry, Letter, Order
@@ -20,6 +21,7 @@ class Forgetting:
 
     def check(self, run_id: str) -> None:
         """Refuse a name that would forget nothing of this run."""
+        self._persister.insist("read the run", lambda: self._persister.store.queries.status(run_id))
         forgettable, writes = self._read(run_id)
         known = sorted({entry.name for entry in forgettable.values()})
         for name in sorted(self._names.difference(known)):
@@ -34,6 +36,7 @@ class Forgetting:
         chosen = {field: entry.name for field, entry in forgettable.items() if entry.name in self._names}
         if (self._names & writes).difference(chosen.values()):
             return None
+        order = replace(order, audit={"steps": sorted(set(chosen.values())), **order.audit})
         fields, forget = list(chosen), partial(self._persister.store.forget, letter, order=order)
         batches = (fields[start : start + FIELDS_PER_CALL] for start in range(0, len(fields), FIELDS_PER_CALL))
         return sum(self._persister.insist("forget steps", partial(forget, batch)) for batch in batches)

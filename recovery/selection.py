@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from itertools import islice
 
 from persistence.dead_letter_index import Filter
 from persistence.entries import Letter
 from persistence.paging import SUMMARY_FIELDS, summaries
-from persistence.records import DeadLetterGroup, RunSummary
+from persistence.records import DeadLetterGroup, RunSummary, to_datetime
 from persistence.store import Store
 
 
@@ -28,26 +29,39 @@ class Selection:
 
     def groups(self, store: Store) -> list[DeadLetterGroup]:
         """Largest first."""
-        whole = store.dead_letters.groups(self.filter)
-        if self.runs is None and self.limit is None:
-            return whole
+        if self.runs is None:
+            return store.dead_letters.groups(window) if (window := self._window(store)) else []
         members = defaultdict[str | None, list[RunSummary]](list)
         for run in self.summaries(store):
             members[run.group].append(run)
-        parts = (_narrowed(group, members[group.id]) for group in whole if group.id in members)
+        parts = (_narrowed(one, members[one.id]) for one in store.dead_letters.groups(Filter()) if one.id in members)
         return sorted(parts, key=lambda group: group.count, reverse=True)
 
     def letters(self, store: Store) -> tuple[int, Iterator[Letter]]:
         """How many there are now, and those, oldest first. Runs that die meanwhile are no part of it."""
         if self.runs is not None:
             return len(self.runs), map(Letter, self.runs)
-        if self.limit is not None:
-            latest = [Letter(row.id, row.score) for row in islice(store.dead_letters.rows(self.filter), self.limit)]
-            return len(latest), reversed(latest)
-        if not (groups := store.dead_letters.groups(self.filter)):
+        if not (groups := self.groups(store)):
             return 0, iter(())
-        rows = store.dead_letters.rows(replace(self.filter, until=max(one.last for one in groups)), oldest_first=True)
+        since, until = span_of(groups)
+        rows = store.dead_letters.rows(replace(self.filter, since=since, until=until), oldest_first=True)
         return sum(group.count for group in groups), (Letter(row.id, row.score) for row in rows)
+
+    def _window(self, store: Store) -> Filter | None:
+        """The filter with its limit turned into times of death, so that no list of runs has to be kept."""
+        if self.limit is None:
+            return self.filter
+        deaths = (
+            to_datetime(int(float(row.score))) for row in islice(store.dead_letters.rows(self.filter), self.limit)
+        )
+        if (latest := next(deaths, None)) is None:
+            return None
+        return replace(self.filter, since=min(deaths, default=latest), until=latest)
+
+
+def span_of(groups: Sequence[DeadLetterGroup]) -> tuple[datetime, datetime]:
+    """The first death and the last."""
+    return min(group.first for group in groups), max(group.last for group in groups)
 
 
 def _narrowed(group: DeadLetterGroup, runs: list[RunSummary]) -> DeadLetterGroup:

@@ -1,6 +1,7 @@
 """A client's hold on the store."""
 
 import getpass
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -77,4 +78,4 @@ def audit_of(by: str | None, note: str | None) -> dict[str, Any]:
 def check_limit(limit: int | None) -> int | None:
     if limit is not None and limit < 0:
         raise InvalidInput(f"A limit is 0 or more, not {limit}.")
-    return limit
+    return limit and min(limit, sys.maxsize)  # the most that islice takes

@@ -1,7 +1,9 @@
 """An action on many dead letters at the terminal: the question, the progress bar and the report."""
 
 import sys
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +12,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from persistence.errors import StoreUnavailable
-from persistence.records import Handled, Skipped
+from persistence.records import Handled
+from recovery.selection import span_of
 from runner.choosing import Chosen
 from runner.cli.choices import Choice
 from runner.cli.letters import print_dead_letters, print_groups
@@ -29,71 +32,83 @@ class Verb(NamedTuple):
     about_status: str
 
 
-REDRIVE = Verb(
-    "redrive", "Redrove", "", "See: runner dlq list --reason write_in_doubt", "only a dead run can be redriven"
-)
-PURGE = Verb("purge", "Purged", " for good", "Resolve first, or add --force.", "only a dead letter can be purged")
+REDRIVE = Verb("redrive", "Redrove", "", "Resolve each instead.", "Only a dead run can be redriven.")
+PURGE = Verb("purge", "Purged", " for good", "Resolve first, or add --force.", "Only a dead letter can be purged.")
 
 
 def carry_out(
     client: Client, verb: Verb, action: partial[Handled], choice: Choice, *, dry_run: bool, ask: bool
 ) -> Exit:
+    def steps(handled: Handled, words: str) -> str:
+        return f"{words} {count(handled.forgotten, 'step')}" if action.keywords.get("forget") else ""
+
     chosen = choice.among(client)
     if dry_run or ask:
-        chosen = _show(client, chosen, ask=not dry_run, verb=verb)
-    handled = _with_progress(verb, lambda progress: action(all=True, dry_run=dry_run, progress=progress, **chosen))
+        chosen = _show(client, chosen)
+        with _progress_bar("Checking") as advance:
+            plan = action(all=True, dry_run=True, progress=advance, **chosen)
+        runs, forgetting = count(plan.done, "run"), steps(plan, " and forget")
+        if dry_run or not plan.done:
+            tell(f"Would {verb.present} {runs}{forgetting}." if dry_run else f"There is nothing to {verb.present}.")
+            return _report_skipped(plan, "Would skip" if dry_run else "Skipped", verb, choice)
+        _report_skipped(plan, "Will skip", verb, choice)
+        if not sys.stdin.isatty():
+            say("To go ahead without being asked, add --yes.")
+        typer.confirm(f"{verb.present.title()} {runs}{verb.warning}{forgetting}?", abort=True, err=True)
 
-    did, forgot = (f"Would {verb.present}", "forget") if dry_run else (verb.past, "forgot")
-    forgotten = f", and {forgot} {count(handled.forgotten, 'step')}" if action.keywords.get("forget") else ""
-    tell(f"{did} {count(handled.done, 'run')}{forgotten}.")
-    for skipped in handled.skipped:
-        say(f"{'Would skip' if dry_run else 'Skipped'} {_explain(skipped, verb)}")
-    return Exit.REFUSED if choice.named and handled.skipped else Exit.DONE
+    handled = _act(verb, partial(action, all=True, **chosen))
+    tell(f"{verb.past} {count(handled.done, 'run')}{steps(handled, ' and forgot')}.")
+    return _report_skipped(handled, "Skipped", verb, choice)
 
 
-def _show(client: Client, chosen: Chosen, verb: Verb, *, ask: bool) -> Chosen:
+def _show(client: Client, chosen: Chosen) -> Chosen:
     """Returns the choice narrowed to what was shown, since more may die while the operator thinks."""
-    groups = client.dead_letter_groups(**chosen)
-    total = sum(group.count for group in groups)
-    if total > RUNS_LISTED:
+    if not (groups := client.dead_letter_groups(**chosen)):
+        return Chosen(runs=chosen.get("runs") or [])
+    if sum(group.count for group in groups) > RUNS_LISTED:
         print_groups(groups, GROUPS_SHOWN)
     else:
         print_dead_letters(client.dead_letters(**chosen))
-    if not ask:
-        return chosen
-    if not groups:
-        return Chosen(runs=[])
-    if not sys.stdin.isatty():
-        say("To go ahead without being asked, add --yes.")
-    typer.confirm(f"{verb.present.title()} {count(total, 'run')}{verb.warning}?", abort=True, err=True)
-    return chosen | Chosen(since=min(group.first for group in groups), until=max(group.last for group in groups))
+    since, until = span_of(groups)
+    return chosen if chosen.get("runs") else chosen | Chosen(since=since, until=until)
 
 
-def _with_progress(verb: Verb, action: Callable[[Callable[[Handled], None]], Handled]) -> Handled:
-    console, done = Console(stderr=True), 0
-    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = bar.add_task("", total=None)
+def _act(verb: Verb, action: partial[Handled]) -> Handled:
+    done = 0
 
-    def advance(so_far: Handled) -> None:
+    def note(so_far: Handled) -> None:
         nonlocal done
         done = so_far.done
-        bar.update(task, total=so_far.chosen, completed=done + sum(skipped.count for skipped in so_far.skipped))
+        advance(so_far)
 
     try:
-        with bar:
-            return action(advance)
+        with _progress_bar(verb.present.title()) as advance:
+            return action(progress=note)
     except (KeyboardInterrupt, StoreUnavailable):
         say(f"Stopped. {verb.past} at least {count(done, 'run')}. It is safe to give the command again.")
         raise
 
 
-def _explain(skipped: Skipped, verb: Verb) -> str:
-    why = {
-        "in_doubt": f"with a write in doubt. {verb.about_doubt}",
-        "died_again": "that someone else redrove, and that died again.",
-        "missing": "that someone else purged.",
-        "forget_names_a_write": "in which --forget names a write. Only reads and fallbacks can be forgotten.",
-    }.get(skipped.why, f"now {skipped.why}: {verb.about_status}.")
-    more = f" and {skipped.count - len(skipped.runs):,} more" if skipped.count > len(skipped.runs) else ""
-    return f"{count(skipped.count, 'run')} {why}\n  {' '.join(skipped.runs)}{more}"
+@contextmanager
+def _progress_bar(label: str) -> Iterator[Callable[[Handled], None]]:
+    console = Console(stderr=True)
+    columns = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda so_far: bar.update(
+            task, total=so_far.chosen, completed=so_far.done + sum(skipped.count for skipped in so_far.skipped)
+        )
+
+
+def _report_skipped(handled: Handled, did: str, verb: Verb, choice: Choice) -> Exit:
+    for skipped in handled.skipped:
+        why = {
+            "in_doubt": f"with a write in doubt. {verb.about_doubt}",
+            "died_again": "that someone else redrove, and that died again.",
+            "missing": "no longer in the store.",
+            "forget_names_a_write": "where --forget names a write. A write is never forgotten.",
+        }.get(skipped.why, f"now {skipped.why}. {verb.about_status}")
+        more = f" and {skipped.count - len(skipped.runs):,} more" if skipped.count > len(skipped.runs) else ""
+        say(f"{did} {count(skipped.count, 'run')} {why}")
+        say(textwrap.fill(" ".join(skipped.runs) + more, 80, initial_indent="  ", subsequent_indent="  "))
+    return Exit.REFUSED if choice.named and handled.skipped else Exit.DONE

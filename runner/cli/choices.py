@@ -26,9 +26,9 @@ class Choice:
         reason: Annotated[str | None, Option(metavar="R", help="Only this reason, such as retries_exhausted.")] = None,
         category: Annotated[str | None, Option(metavar="C", help="Only causes of this category.")] = None,
         type: Annotated[str | None, Option(metavar="T", help="Only causes of this type, such as KeyError.")] = None,
-        since: Annotated[str | None, Option(metavar="WHEN", help="Only deaths since 2h ago, or an ISO time.")] = None,
+        since: Annotated[str | None, Option(metavar="WHEN", help="Only deaths since then: 2h, or an ISO time.")] = None,
         until: Annotated[str | None, Option(metavar="WHEN", help="Only deaths up to then.")] = None,
-        limit: Annotated[int | None, Option(metavar="N", min=0, help="Only the latest N.")] = None,
+        limit: Annotated[int | None, Option(metavar="N", help="Only the latest N.")] = None,
         everything: Annotated[bool, Option("--all", help="Every dead letter.")] = False,
     ) -> None:
         self.named, self.everything = named or [], everything
@@ -45,7 +45,8 @@ class Choice:
             raise InvalidInput("Choose dead letters: name them, give a filter such as --group, or say --all.")
 
     def among(self, client: Client) -> Chosen:
-        return Chosen(runs=[*map(client._whole_id, self.named)]) if self.named else self.filters.copy()
+        self.named = [*map(client._whole_id, self.named)]  # kept, since a prefix takes a scan to find
+        return Chosen(runs=self.named) if self.named else self.filters.copy()
 
 
 def choosing(command: Callable[..., T]) -> Callable[..., T]:

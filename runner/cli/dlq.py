@@ -1,5 +1,6 @@
 """`runner dlq`."""
 
+import sys
 from functools import partial
 from itertools import islice
 from typing import Annotated
@@ -11,7 +12,7 @@ from persistence.errors import InvalidInput
 from runner.cli import options, runs
 from runner.cli.choices import Choice, choosing
 from runner.cli.output import Exit, count, print_json, say, tell
-from runner.cli.remedies import command_for
+from runner.cli.remedies import commands_for
 from runner.client import Client
 from runner.durations import to_seconds
 
@@ -29,14 +30,15 @@ GROUPS_SHOWN_BY_DEFAULT = 20
 def summary(choice: Choice, json: options.Json = False) -> None:
     """Group dead letters by agent, reason and cause."""
     with Client() as client:
-        groups = client.dead_letter_groups(**choice.among(client))
+        groups = client.dead_letter_groups(**(chosen := choice.among(client)))
+        remedies = commands_for(groups, chosen, client)
         if json:
-            return print_json({**group.to_dict(), "command": command_for(group, choice)} for group in groups)
+            return print_json({**group.to_dict(), "command": remedies[group.id]} for group in groups)
         if not groups:
             return _tell_of_none(client)
     from runner.cli.letters import print_summary
 
-    return print_summary(groups, choice, None if choice.everything else GROUPS_SHOWN_BY_DEFAULT)
+    return print_summary(groups, remedies, None if choice.everything else GROUPS_SHOWN_BY_DEFAULT)
 
 
 @commands.command("list")
@@ -53,7 +55,7 @@ def list_dead(choice: Choice, json: options.Json = False) -> None:
         if not print_dead_letters(islice(letters, None if whole else SHOWN_BY_DEFAULT)):
             return _tell_of_none(client)
         if next(letters, None):
-            say(f"There are more than these {SHOWN_BY_DEFAULT}. Add --all or a filter, or see: runner dlq summary")
+            say(f"There are more than these {SHOWN_BY_DEFAULT}. Add --all or --limit, or see: runner dlq summary")
     return None
 
 
@@ -91,9 +93,10 @@ def redrive(
             note=note,
         )
         code = carry_out(client, REDRIVE, action, choice, dry_run=dry_run, ask=not (yes or choice.named))
-        for run in () if dry_run else map(client.get, choice.among(client).get("runs") or ()):
+        for run in () if dry_run else map(client.get, choice.named):
             if run.in_doubt:
-                say(f"{run.id} still has a write in doubt. Without a probe it dies again: use runner dlq resolve.")
+                say(f"{run.id} still has a write in doubt, and dies again without a probe.")
+                say("To end the doubt, use: runner dlq resolve")
     return code
 
 
@@ -142,7 +145,9 @@ def purge(
     choice.insist()
     with Client() as client:
         action = partial(client.purge, force=force, by=by, note=note)
-        return carry_out(client, PURGE, action, choice, dry_run=dry_run, ask=not (yes or choice.named))
+        # A script that names its runs is not asked. A person is, since a mistyped prefix cannot be taken back.
+        ask = not yes and (sys.stdin.isatty() or not choice.named)
+        return carry_out(client, PURGE, action, choice, dry_run=dry_run, ask=ask)
 
 
 def _tell_of_none(client: Client) -> None:

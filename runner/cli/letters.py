@@ -1,13 +1,12 @@
 """Dead letters and their groups, as people read them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 from persistence.records import DeadLetterGroup, RunSummary
 from runner.cli import phrases
-from runner.cli.choices import Choice
 from runner.cli.output import count
-from runner.cli.remedies import advice_for, command_for
+from runner.cli.remedies import advice_for
 from runner.cli.screen import show, state, text
 
 LONGEST_CAUSE = 300
@@ -31,7 +30,7 @@ def print_dead_letters(letters: Iterable[RunSummary]) -> int:
     return printed
 
 
-def print_summary(groups: Sequence[DeadLetterGroup], choice: Choice, limit: int | None) -> None:
+def print_summary(groups: Sequence[DeadLetterGroup], commands: Mapping[str, str], limit: int | None) -> None:
     show(text(f"{count(sum(group.count for group in groups), 'dead letter')} in {count(len(groups), 'group')}", "bold"))
     width = len(f"{groups[0].count:,}")
     # Writes in doubt are few, and matter most.
@@ -42,7 +41,7 @@ def print_summary(groups: Sequence[DeadLetterGroup], choice: Choice, limit: int 
         show()
         _print_group(group, width)
         show(text(advice_for(group.reason), "dim"), indent=width + 2)
-        show(text(command_for(group, choice), "cyan"), indent=width + 2, wrap=False)
+        show(text(commands[group.id], "cyan"), indent=width + 2, wrap=False)
     if hidden := len(groups) - len(shown):
         show()
         show(f"And {count(hidden, 'smaller group')}. Add --all to see them.")
@@ -64,6 +63,4 @@ def _print_group(group: DeadLetterGroup, width: int) -> None:
 
 
 def _print_cause(cause: str, indent: int) -> None:
-    line = text(cause)
-    line.truncate(LONGEST_CAUSE, overflow="ellipsis")
-    show(line, indent=indent)
+    show(cause if len(cause) <= LONGEST_CAUSE else f"{cause[:LONGEST_CAUSE]}...", indent=indent)

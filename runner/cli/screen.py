@@ -32,8 +32,11 @@ def state(word: str) -> Text:
 
 def show(*parts: Cell, indent: int = 0, wrap: bool = True) -> None:
     """Print one line. With `wrap` off the terminal folds it, so that a command can be copied whole."""
+    if not sys.stdout.isatty():  # a pipe may take 100,000 rows, and Rich is slow at that
+        print(" " * indent + plain_text.one_line("".join(map(str, parts))), flush=True)
+        return
     line = Text.assemble(*(part if isinstance(part, Text) else text(part) for part in parts))
-    if wrap and line and sys.stdout.isatty():
+    if wrap and line:
         Console().print(Padding.indent(line, indent))
     else:
         Console().print(Text(" " * indent) + line, soft_wrap=True)

@@ -65,7 +65,7 @@ def test_a_named_run_that_is_not_dead_is_skipped_with_exit_1(cli, rig, dead):
     run_id = dead()
     done = cli("dlq", "redrive", rig.run(lambda: None).id, run_id)
     assert (done.code, rig.client.get(run_id).status) == (1, "queued")
-    assert "only a dead run" in done.err
+    assert "Only a dead run" in done.err
 
 
 def test_redrive_warns_of_a_doubt_and_does_not_repeat_the_write(cli, rig, in_doubt, payments):
