@@ -17,8 +17,9 @@ from recovery.selection import span_of
 from runner.choosing import Chosen
 from runner.cli.choices import Choice
 from runner.cli.letters import print_dead_letters, print_groups
-from runner.cli.output import Exit, count, say, tell
+from runner.cli.output import Exit, say, tell
 from runner.client import Client
+from runner.phrases import count, excuse
 
 GROUPS_SHOWN = 10
 RUNS_LISTED = 20
@@ -102,13 +103,7 @@ def _progress_bar(label: str) -> Iterator[Callable[[Handled], None]]:
 
 def _report_skipped(handled: Handled, did: str, verb: Verb, choice: Choice) -> Exit:
     for skipped in handled.skipped:
-        why = {
-            "in_doubt": f"with a write in doubt. {verb.about_doubt}",
-            "died_again": "that someone else redrove, and that died again.",
-            "missing": "no longer in the store.",
-            "forget_names_a_write": "where --forget names a write. A write is never forgotten.",
-        }.get(skipped.why, f"now {skipped.why}. {verb.about_status}")
         more = f" and {skipped.count - len(skipped.runs):,} more" if skipped.count > len(skipped.runs) else ""
-        say(f"{did} {count(skipped.count, 'run')} {why}")
+        say(f"{did} {excuse(skipped, verb.about_doubt, verb.about_status)}")
         say(textwrap.fill(" ".join(skipped.runs) + more, 80, initial_indent="  ", subsequent_indent="  "))
     return Exit.REFUSED if choice.named and handled.skipped else Exit.DONE

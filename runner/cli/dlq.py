@@ -11,10 +11,11 @@ from typer import Option
 from persistence.errors import InvalidInput
 from runner.cli import options, runs
 from runner.cli.choices import Choice, choosing
-from runner.cli.output import Exit, count, print_json, say, tell
+from runner.cli.output import Exit, print_json, say, tell
 from runner.cli.remedies import commands_for
 from runner.client import Client
 from runner.durations import to_seconds
+from runner.phrases import count
 
 commands = typer.Typer(help="Triage dead letters.", rich_markup_mode=None)
 

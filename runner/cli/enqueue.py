@@ -8,8 +8,9 @@ from typer import Argument, Option
 from persistence.errors import InvalidInput, StoreUnavailable
 from persistence.records import Run
 from runner.cli import inputs
-from runner.cli.output import Exit, as_json, count, print_json, say
+from runner.cli.output import Exit, print_json, say
 from runner.client import Client
+from runner.phrases import as_json, count
 
 
 def enqueue(

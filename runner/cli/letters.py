@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 from persistence.records import DeadLetterGroup, RunSummary
-from runner.cli import phrases
-from runner.cli.output import count
-from runner.cli.remedies import advice_for
+from runner import phrases
 from runner.cli.screen import show, state, text
+from runner.phrases import advice_for, count
 
 LONGEST_CAUSE = 300
 ALIGNED_ROWS = 200
@@ -55,11 +54,9 @@ def print_groups(groups: Sequence[DeadLetterGroup], limit: int) -> None:
 
 
 def _print_group(group: DeadLetterGroup, width: int) -> None:
-    first, last = phrases.ago(group.first), phrases.ago(group.last)
-    when = last if first == last else f"first {first}, last {last}"
+    when = phrases.group_times(group)
     show(text(f"{group.count:{width},}", "bold"), f"  {group.agent}  ", state(group.reason), text(f"  {when}", "dim"))
-    various = "Various messages, such as " * group.mixed
-    _print_cause(various + (phrases.cause(group) if group.type else group.message), indent=width + 2)
+    _print_cause(phrases.group_cause(group), indent=width + 2)
 
 
 def _print_cause(cause: str, indent: int) -> None:

@@ -29,11 +29,3 @@ def tell(line: str) -> None:
 def print_json(records: Iterable[Record | dict[str, Any]]) -> None:
     for record in records:
         print(json.dumps(record.to_dict() if isinstance(record, Record) else record), flush=True)
-
-
-def as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

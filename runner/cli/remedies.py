@@ -1,23 +1,10 @@
-"""What to do about a dead letter, or a group of them."""
+"""The command that acts on a group of dead letters."""
 
 from collections.abc import Sequence
 
 from persistence.records import DeadLetterGroup, to_iso
 from runner.choosing import Chosen
 from runner.client import Client
-
-_ADVICE = {
-    "not_retryable": "A retry would not help. Fix the cause, then:",
-    "retries_exhausted": "Every attempt failed. Once the cause has passed:",
-    "crash_loop": "The run kills its process. Fix that, then:",
-    "policy_denied": "A guardrail or a person refused. Make the agent handle that, then:",
-    "replay_diverged": "The agent left the path in its journal. Restore that path, then:",
-    "write_in_doubt": "A write may have gone out. Look at each run, and resolve it:",
-}
-
-
-def advice_for(reason: str | None) -> str:
-    return _ADVICE.get(reason or "", "Nothing is in doubt. To go on from the last finished step:")
 
 
 def commands_for(groups: Sequence[DeadLetterGroup], chosen: Chosen, client: Client) -> dict[str, str]:

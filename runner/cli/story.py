@@ -1,20 +1,16 @@
 """One run, told from its input to what to do next."""
 
-import textwrap
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
 from persistence.records import Event, Failure, Request, Run, Step
-from runner.cli import phrases
-from runner.cli.output import as_json, count
-from runner.cli.remedies import advice_for
+from runner import phrases
 from runner.cli.screen import Cell, show, state, table, text
+from runner.phrases import advice_for, as_json, count
 
 T = TypeVar("T")
 
 SHOWN_ROWS = 40
-SHOWN_PLACES = 5
 SHOWN_CHARACTERS = 1000
 
 
@@ -28,7 +24,7 @@ def print_story(run: Run, history: Sequence[Event]) -> None:
         rows = ((state(step.state), step.effect, _took(step), _call(step)) for step in _latest(run.steps))
         table(("", "", "", ""), rows, indent=2)
     _print_history([event for event in history if event.get("outcome") != "degraded"])
-    _print_fallbacks([event for event in history if event.get("outcome") == "degraded"])
+    _print_fallbacks(history)
     if run.failure:
         _print_failure(run.failure, run.traceback, "Cause" if run.status == "dead" else "Last failure")
     if run.waiting:
@@ -80,46 +76,23 @@ def _print_history(history: Sequence[Event]) -> None:
     if history:
         _heading("History")
         rows = (
-            (text(phrases.clock(event.at)[11:], "dim"), f"#{event.attempt}", state(event.kind), _detail(event))
+            (
+                text(phrases.clock(event.at)[11:], "dim"),
+                f"#{event.attempt}",
+                state(event.kind),
+                phrases.history_detail(event),
+            )
             for event in _latest(history, "runner events --run")
         )
         table(("", "", "", ""), rows, indent=2, fold=True)
 
 
-def _detail(event: Event) -> str:
-    match event.kind:
-        case "request_opened" if event.request_kind == "question":
-            return textwrap.shorten(str(event.arguments["question"]), 80, placeholder="...")
-        case "request_opened" | "request_expired":
-            return f"approval of {event.step}"
-        case "request_approved" | "request_denied" | "request_answered":
-            step = "" if event.kind == "request_answered" else f"{event.step}, "
-            return f"{step}by {event.by}{f': {event.note}' if event.note else ''}"
-        case "answer_rejected":
-            return str(event.problem)
-        case "run_waiting":
-            return f"for {', '.join(event['for'])}"
-    return phrases.event_detail(event)
-
-
-def _print_fallbacks(events: Sequence[Event]) -> None:
-    """By cause, since one outage can degrade thousands of instances."""
-    groups = defaultdict[tuple[str, str, str], list[Event]](list)
-    for event in events:
-        groups[event.event_name, event.caught_exception.type, event.caught_exception.category].append(event)
-    if groups:
+def _print_fallbacks(history: Sequence[Event]) -> None:
+    if fallbacks := phrases.fallbacks(history):
         _heading("Fell back", "bold yellow")
-    for group in sorted(groups.values(), key=len, reverse=True):
-        group.sort(key=lambda event: event.fan_out_index or 0)
-        places = ", ".join(map(_place, group[:SHOWN_PLACES]))
-        more = f" and {len(group) - SHOWN_PLACES:,} more" if len(group) > SHOWN_PLACES else ""
-        show(text(group[0].event_name, "yellow"), f" at {places}{more}", indent=2)
-        show(_clipped(phrases.cause(group[0].caught_exception)), indent=4)
-
-
-def _place(event: Event) -> str:
-    index = "" if event.fan_out_index is None else f"[{event.fan_out_index}]"
-    return f"{'/'.join(event.namespace)}{index}" or str(event.site)
+    for event, places in fallbacks:
+        show(text(event.event_name, "yellow"), f" at {places}", indent=2)
+        show(_clipped(phrases.cause(event.caught_exception)), indent=4)
 
 
 def _facts(run: Run) -> list[tuple[str, Cell]]:
@@ -131,14 +104,10 @@ def _facts(run: Run) -> list[tuple[str, Cell]]:
         *([("key", run.key)] if run.key else []),
         *((name, f"{phrases.clock(at)} ({phrases.ago(at)})") for name, at in moments.items() if at),
         *([("degraded", text(count(run.degraded, "fallback"), "yellow"))] if run.degraded else []),
-        *([("usage", _usage(run.usage))] if run.usage else []),
+        *([("usage", phrases.usage(run.usage))] if run.usage else []),
         ("input", _clipped(as_json(run.input))),
         *([("result", _clipped(as_json(run.result)))] if run.status == "completed" else []),
     ]
-
-
-def _usage(usage: dict[str, int]) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in usage.items())
 
 
 def _print_failure(failure: Failure, traceback: str | None, title: str) -> None:

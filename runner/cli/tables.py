@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from rich.text import Text
 
 from persistence.records import Event, Overview, RunSummary
-from runner.cli import phrases
-from runner.cli.output import count
+from runner import phrases
 from runner.cli.screen import show, state, table, text
+from runner.phrases import count
 
 
 def print_runs(runs: Sequence[RunSummary]) -> None:
@@ -24,9 +24,7 @@ def print_runs(runs: Sequence[RunSummary]) -> None:
 def _note(run: RunSummary) -> Text:
     if run.reason:
         return state(run.reason)
-    if run.due_at:
-        return text(f"{'wakes' if run.status == 'waiting' else 'due'} {phrases.ago(run.due_at)}")
-    return text(f"degraded: {run.degraded}" if run.degraded else "", "yellow")
+    return text(phrases.run_note(run), "" if run.due_at else "yellow")
 
 
 def print_events(events: Iterable[Event]) -> None:
