@@ -58,6 +58,8 @@ class Settings(BaseSettings):
     log_format: Annotated[Literal["human", "json"], BeforeValidator(_lower)] = "human"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
     http: Annotated[str, AfterValidator(_address)] | None = None
+    dashboard_token: str | None = Field(default=None, repr=False)
+    dashboard_url: str | None = None
 
     def __init__(self, **values: Any) -> None:
         # A .env file is shared with other programs, so only arguments can be held to known names.

@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from persistence.errors import InvalidInput, RunnerError, StoreUnavailable
-from runner.cli import dlq, doctor, enqueue, inbox, runs, worker
+from runner.cli import dashboard, dlq, doctor, enqueue, inbox, runs, worker
 from runner.cli.output import Exit, say
 
 cli = typer.Typer(
@@ -28,6 +28,7 @@ cli.command()(inbox.inbox)
 cli.command()(inbox.approve)
 cli.command()(inbox.deny)
 cli.command(context_settings={"ignore_unknown_options": True})(inbox.answer)  # -5 is an answer, not an option
+cli.command()(dashboard.dashboard)
 cli.command()(doctor.doctor)
 cli.add_typer(dlq.commands, name="dlq")
 

@@ -1,0 +1,37 @@
+"""The templates, set up so that whatever is put into a page stays text."""
+
+import json
+from datetime import datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from persistence.records import to_iso
+from runner import phrases, plain_text
+
+
+def _plain(value: object) -> object:
+    """Escaping leaves in the controls that would hide or reorder what an operator reads."""
+    return value if isinstance(value, Markup) else plain_text.lines(str(value))
+
+
+def _clipped(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[:longest]}… ({len(text) - longest:,} more characters)"
+
+
+templates = Environment(
+    loader=PackageLoader("runner.dashboard"),
+    autoescape=True,
+    finalize=_plain,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.globals.update(phrases=phrases, now=lambda: datetime.now().astimezone())
+templates.filters.update(
+    clipped=_clipped,
+    iso=to_iso,
+    number="{:,}".format,
+    json=lambda value: json.dumps(value, ensure_ascii=False, indent=2),
+)

@@ -1,0 +1,81 @@
+"""One request as a view sees it, and the ways to answer it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlencode
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from persistence.errors import Conflict, InvalidInput, RunNotFound, StoreUnavailable
+from persistence.records import Overview
+from runner.client import Client
+from runner.dashboard.rendering import templates
+from runner.session import audit_of
+
+_STATUS_CODES = {InvalidInput: 400, RunNotFound: 404, Conflict: 409, StoreUnavailable: 503}
+
+
+@dataclass
+class Visit:
+    """`fields` are those of the form, or else of the query. `refusal` is shown above the page that was posted from."""
+
+    client: Client
+    request: Request
+    fields: Mapping[str, str]
+    refusal: Exception | None = None
+
+    def __getitem__(self, name: str) -> str:
+        """A part of the path."""
+        return str(self.request.path_params[name])
+
+    @cached_property
+    def status(self) -> Overview:
+        return self.client.status()
+
+    @property
+    def by(self) -> str:
+        typed = self.fields.get("by", "").strip() if self.request.method == "POST" else ""
+        return str(audit_of(typed or self.request.user or None, None)["by"])
+
+    @property
+    def audit(self) -> dict[str, Any]:
+        return {"by": self.by, "note": self.fields.get("note") or None}
+
+    def moment(self, name: str) -> datetime | None:
+        if not (text := self.fields.get(name)):
+            return None
+        try:
+            return datetime.fromisoformat(text).astimezone(UTC)
+        except (ValueError, OverflowError):
+            raise InvalidInput(f"{name} is {text!r:.60}, which is no ISO time.") from None
+
+    def page(self, template: str, **context: Any) -> Response:
+        code = _status_code(self.refusal) if self.refusal else 200
+        return self._render(template, code, dead_letters=self.status.dead_letters, **context)
+
+    def error(self, error: Exception) -> Response:
+        """Asks nothing of the store, which may be the trouble."""
+        code = _status_code(error)
+        response = self._render("error", code, error=error, code=code)
+        response.headers.update(getattr(error, "headers", None) or {})
+        return response
+
+    def go_to(self, path: str, **query: str) -> Response:
+        return RedirectResponse(f"{path}?{urlencode(query)}" if query else path, 303)
+
+    def _render(self, template: str, status_code: int, **context: Any) -> Response:
+        return HTMLResponse(templates.get_template(f"{template}.html").render(visit=self, **context), status_code)
+
+
+View = Callable[[Visit], Response]
+
+
+def _status_code(error: Exception) -> int:
+    if isinstance(error, HTTPException):
+        return error.status_code
+    return next((code for kind, code in _STATUS_CODES.items() if isinstance(error, kind)), 500)
