@@ -85,8 +85,9 @@ def _act(verb: Verb, action: partial[Handled]) -> Handled:
     try:
         with _progress_bar(verb.present.title()) as advance:
             return action(progress=note)
-    except (KeyboardInterrupt, StoreUnavailable):
-        say(f"Stopped. {verb.past} at least {count(done, 'run')}. It is safe to give the command again.")
+    except (KeyboardInterrupt, StoreUnavailable) as stop:
+        if done or isinstance(stop, KeyboardInterrupt):
+            say(f"Stopped. {verb.past} at least {count(done, 'run')}. It is safe to give the command again.")
         raise
 
 

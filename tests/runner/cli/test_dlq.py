@@ -1,4 +1,11 @@
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
+
+from persistence.errors import StoreRefused
+from persistence.store import Store
+from runner import step
 
 
 def test_list_shows_causes_latest_first(cli, rig, dead):
@@ -91,3 +98,114 @@ def test_resolve_can_name_the_step_and_leave_the_run_dead(cli, rig, in_doubt):
     assert key in cli("dlq", "resolve", in_doubt, "--not-applied", "--step", "other").refusal(1)
     assert "is dead" in cli("dlq", "resolve", in_doubt, "--not-applied", "--step", key, "--no-requeue").out
     assert "no write in doubt" in cli("dlq", "resolve", in_doubt, "--not-applied").refusal(1)
+
+
+def test_summary_tells_each_group_with_its_cause_and_its_command(cli, dead, in_doubt):
+    for order in (17, 18):
+        dead(ConnectionError(f"reset at order {order}"))
+    large, small = cli("dlq", "summary", "--json").objects()
+    assert (large["count"], large["command"]) == (2, f"runner dlq redrive --group {large['id']}")
+    assert small["command"] == f"runner dlq show {in_doubt}"
+    told = cli("dlq", "summary").out
+    assert told.startswith("3 dead letters in 2 groups\n")
+    assert "ConnectionError [connection]: reset at order 18" in told
+    assert large["command"] in told
+
+
+@pytest.mark.parametrize("choice", ["{0} {2}", "--limit 2", "--limit 1", "--until {until}", "--since 1h"])
+def test_the_command_in_a_summary_acts_on_just_the_runs_that_it_counted(cli, dead, choice):
+    runs = [dead() for _ in range(4)]
+    (second,) = cli("dlq", "show", runs[1], "--json").objects()
+    choice = choice.format(*runs, until=second["finished_at"]).split()
+    counted = cli("dlq", "list", *choice, "--json").ids()
+    (group,) = cli("dlq", "summary", *choice, "--json").objects()
+    cli(*group["command"].split()[1:], "--yes")
+    assert sorted(cli("list", "--status", "queued", "--json").ids()) == sorted(counted)
+
+
+def test_a_long_summary_is_cut_but_never_hides_writes_in_doubt(cli, in_doubt, dead, monkeypatch):
+    monkeypatch.setattr("runner.cli.dlq.GROUPS_SHOWN_BY_DEFAULT", 1)
+    small = dead(ValueError())
+    dead(), dead()
+    told = cli("dlq", "summary").out
+    assert (in_doubt in told, small in told, "And 1 smaller group." in told) == (True, False, True)
+    assert small in cli("dlq", "summary", "--all").out
+
+
+@pytest.mark.parametrize("command", ["summary", "list"])
+def test_no_match_is_told_apart_from_no_dead_letters(cli, dead, command):
+    assert cli("dlq", command).out == "No dead letters.\n"
+    dead()
+    assert cli("dlq", command, "--agent", "other").out == "No dead letters match, of 1 in all.\n"
+
+
+@pytest.mark.parametrize("command", ["redrive", "purge"])
+def test_the_question_counts_only_what_will_be_done(cli, dead, in_doubt, command):
+    dead()
+    asked = cli("dlq", command, "--all", stdin="y\n").err
+    assert asked.index("Will skip 1 run with a write in doubt") < asked.index(f"{command.title()} 1 run")
+    again = cli("dlq", command, "--all")
+    assert (again.code, "[y/N]" in again.err, in_doubt in again.err) == (0, False, True)
+    assert f"There is nothing to {command}." in again.out
+
+
+def test_a_run_that_dies_while_the_operator_thinks_is_left_alone(cli, dead, monkeypatch):
+    late = []
+    dead()
+    monkeypatch.setattr("typer.confirm", lambda *_, **__: late.append(dead()))
+    assert cli("dlq", "purge", "--all").out.endswith("Purged 1 run.\n")
+    assert cli("dlq", "list", "--json").ids() == late
+
+
+def test_a_purge_of_named_runs_asks_a_person_but_not_a_script(cli, dead, monkeypatch):
+    run_id = dead()
+    with monkeypatch.context() as patch:
+        patch.setattr("runner.cli.dlq.sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True)))
+        asked = cli("dlq", "purge", run_id[:8], stdin="n\n")
+    assert (asked.code, "Purge 1 run for good?" in asked.err) == (1, True)
+    assert cli("dlq", "purge", run_id[:8]).out == "Purged 1 run.\n"
+
+
+def test_a_purge_of_a_write_in_doubt_needs_force_and_says_who_did_it(cli, in_doubt):
+    kept = cli("dlq", "purge", in_doubt)
+    assert (kept.code, "--force" in kept.err) == (1, True)
+    assert cli("dlq", "purge", in_doubt, "--force", "--by", "ana", "--note", "a test card").code == 0
+    (event,) = cli("events", "--kind", "run_purged", "--json").objects()
+    assert (event["run"], event["by"], event["note"]) == (in_doubt, "ana", "a test card")
+
+
+def test_forget_says_how_many_steps_go(cli, rig):
+    rig.run(lambda: step(effect="read", name="look")(lambda: 1)() / 0)
+    done = cli("dlq", "redrive", "--all", "--forget", "look", stdin="y\n")
+    assert "Redrive 1 run and forget 1 step?" in done.err
+    assert "Redrove 1 run and forgot 1 step." in done.out
+
+
+def test_export_prints_json_lines(cli, dead):
+    first, second = dead(input={"text": "a\nb"}), dead()
+    assert cli("dlq", "export").ids() == [second, first]
+    (run,) = cli("dlq", "export", first[:8]).objects()
+    assert (run["input"], run["events"][-1]["outcome"]) == ({"text": "a\nb"}, "dead")
+
+
+@pytest.mark.parametrize(("stop", "code"), [(KeyboardInterrupt(), 130), (StoreRefused("gone"), 3)])
+def test_a_redrive_that_is_stopped_says_how_far_it_came(cli, dead, monkeypatch, stop, code):
+    def first_batch_only(store, *arguments):
+        monkeypatch.setattr(Store, "redrive_each", Mock(side_effect=stop))
+        return redrive_each(store, *arguments)
+
+    dead(), dead(), dead()
+    redrive_each = Store.redrive_each
+    monkeypatch.setattr("recovery.bulk.BATCH_RUNS", 2)
+    monkeypatch.setattr(Store, "redrive_each", first_batch_only)
+    stopped = cli("dlq", "redrive", "--all", "--yes")
+    assert (stopped.code, stopped.out, "Redrove at least 2 runs." in stopped.err) == (code, "", True)
+    monkeypatch.setattr(Store, "redrive_each", redrive_each)
+    assert cli("dlq", "redrive", "--all", "--yes").out == "Redrove 1 run.\n"
+
+
+@pytest.mark.parametrize("command", ["summary", "list", "list --json", "export", "redrive --all", "purge --all -y"])
+def test_a_store_that_is_down_exits_3_and_prints_no_list(cli, monkeypatch, tmp_path, command):
+    monkeypatch.setenv("RUNNER_REDIS_URL", f"unix://{tmp_path}/gone.sock")
+    monkeypatch.setenv("RUNNER_STORE_WAIT", "0.01")
+    assert "cannot be reached" in cli("dlq", *command.split()).refusal(3)
