@@ -2,7 +2,7 @@
 
 runner enqueue support --from examples/support/tickets.jsonl
 runner worker examples/support/support.py --burst
-runner dlq list
+runner dlq summary
 runner inbox
 """
 

@@ -10,7 +10,7 @@ from runner.settings import Settings
 
 _WORDS = {"completed": "completed", "dead": "dead", "requeued": "retried"}
 _WORDS_IF_ANY = {"degraded": "isolated", "waiting": "suspended"}
-_ADVICE = {"dead": "runner dlq list", "waiting": "runner inbox"}
+_ADVICE = {"dead": "runner dlq summary", "waiting": "runner inbox"}
 
 
 class Burst:
