@@ -24,6 +24,16 @@ def where():
     raise LookupError(" ".join(package.__file__ for package in (persistence, recovery, runner)))
 """
 
+DASHBOARD = """
+from starlette.testclient import TestClient
+from runner import Client
+from runner.dashboard.routes import create_app
+
+web = TestClient(create_app(Client()), "http://localhost")
+assert "LookupError" in web.get("/").text
+assert web.get("/static/style.css").is_success
+"""
+
 
 def call(*command, cwd=None):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
@@ -73,3 +83,4 @@ def test_an_installed_runner_works_a_run_off_on_the_embedded_store(package, sour
     letter = json.loads(call(runner, "dlq", "list", "--json"))
     assert letter["id"] == run_id
     assert letter["failure"]["message"].count(str(environment)) == 3
+    call(environment / "bin/python", "-c", DASHBOARD)

@@ -1,0 +1,118 @@
+import getpass
+
+import pytest
+
+from runner import ask, step
+
+
+def signed(rig, run, kind):
+    return [(event.by, event.note) for event in rig.events(run, kind)]
+
+
+def test_a_group_is_redriven_only_as_far_as_it_was_shown(web, rig, bury):
+    shown = bury(3)
+    send = web.form(f"/dead-letters/{shown[0].group}/redrive", "redrive")
+    (later,) = bury()
+    assert "Redrove 3 runs" in web.words(send(by="night shift", note="fixed"))
+    assert [run.id for run in rig.client.dead_letters()] == [later.id]
+    assert "already left this group" in web.words(send())
+    assert [signed(rig, run, "run_redriven") for run in shown] == [[("night shift", "fixed")]] * 3
+
+
+def test_a_groups_starts_can_be_spread(web, rig, bury):
+    runs = bury(3)
+    web.form(f"/dead-letters/{runs[0].group}/redrive", "redrive")(spread="30m")
+    second, third = (rig.client.get(run.id).due_at for run in runs[1:])
+    assert (third - second).total_seconds() == pytest.approx(600, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("typed", "words"), [({"spread": "soon"}, "no duration"), ({"until": ""}, "which dead letters were shown")]
+)
+def test_a_bad_form_redrives_nothing(web, rig, bury, typed, words):
+    (run,) = bury()
+    assert words in web.words(web.form(f"/dead-letters/{run.group}/redrive", "redrive")(**typed), 400)
+    assert rig.client.get(run.id).status == "dead"
+
+
+def test_writes_in_doubt_are_skipped_and_named(web, rig, doubted):
+    words = web.words(web.form(f"/dead-letters/{doubted.group}/redrive", "redrive")())
+    assert f"Skipped 1 run with a write in doubt. Resolve each one. {doubted.id}" in words
+    assert rig.client.get(doubted.id).status == "dead"
+
+
+def test_a_run_is_redriven_once_by_a_form_sent_twice(web, rig, bury):
+    (run,) = bury()
+    send = web.form(f"/runs/{run.id}/redrive", "redrive")
+    assert "Redriven." in web.words(send())
+    assert "only a dead run can be redriven" in web.words(send(), 409)
+    assert signed(rig, run, "run_redriven") == [(getpass.getuser(), None)]
+
+
+def test_a_redrive_can_forget_a_read_and_accept_a_new_write(web, rig, paid):
+    prices = iter([1, 2])
+    price = step(effect="read", name="price")(lambda: next(prices))
+    pay = step(effect="once", name="pay")(lambda cents: paid.append(cents))
+    run = rig.run(lambda: [pay(price()), 1 / (len(paid) - 1)])
+    web.form(f"/runs/{run.id}/redrive", "redrive")(forget="price")
+    assert rig.finish(run.id).reason == "replay_diverged"
+    assert "Allow the new write" in web.read(f"/runs/{run.id}/redrive")
+    web.form(f"/runs/{run.id}/redrive", "redrive")(accept_divergence="on")
+    assert (rig.finish(run.id).status, paid) == ("completed", [1, 2])
+
+
+def test_a_write_can_be_resolved_with_the_run_left_dead(web, rig, doubted):
+    words = web.words(web.form(f"/runs/{doubted.id}", "resolve")(finding="applied", value='"rf_1"', hold="on"))
+    assert "Nothing is in doubt." in words
+    assert rig.redrive(doubted).result == "rf_1"
+
+
+def test_an_old_page_cannot_say_that_a_later_try_did_not_happen(web, rig, doubted, paid):
+    send = web.form(f"/runs/{doubted.id}", "resolve")
+    send(finding="not_applied")
+    assert rig.finish(doubted.id).in_doubt
+    assert "another attempt since" in web.words(send(finding="not_applied"), 409)
+    assert (rig.finish(doubted.id).status, paid) == ("dead", [1999, 1999])
+
+
+@pytest.mark.parametrize(
+    ("finding", "value", "words"),
+    [("applied", "rf_1</textarea>", "Text needs quotes"), ("applied", "NaN", "not JSON"), ("", "1", "Say whether")],
+)
+def test_a_refused_finding_keeps_the_doubt_and_what_was_typed(web, rig, doubted, finding, value, words):
+    shown = web.words(web.form(f"/runs/{doubted.id}", "resolve")(finding=finding, value=value), 400)
+    assert words in shown
+    assert f"as JSON {value}" in shown
+    assert rig.client.get(doubted.id).in_doubt
+
+
+def test_a_cancelled_run_says_who_did_it(web, rig, to_approve):
+    run = to_approve()
+    send = web.form(f"/runs/{run.id}/cancel", "cancel")
+    assert "payouts cancelled" in web.words(send(by="night shift"))
+    assert "already cancelled" in web.words(send(), 409)
+    assert signed(rig, run, "run_cancelled") == [("night shift", None)]
+
+
+def test_the_second_approver_is_told_who_was_first(web, to_approve):
+    to_approve()
+    send = web.form("/inbox", "approve")
+    assert "Approved. Inbox" in web.words(send(by="night shift"))
+    assert "already approved by night shift" in web.words(send(by="day shift"), 409)
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "result"), [(str, '"a"\r\né', '"a"\né'), (bool, "false", False), (list[int], "[1]", [1])]
+)
+def test_an_answer_is_read_as_its_question_asks(web, rig, kind, typed, result):
+    run = rig.run(lambda: ask("Well?", kind))
+    assert web.form(f"/runs/{run.id}", "answer")(value=typed, by="night shift").url.path == f"/runs/{run.id}"
+    assert rig.finish(run.id).result == result
+    assert signed(rig, run, "request_answered") == [("night shift", None)]
+
+
+def test_an_answer_that_does_not_fit_leaves_the_question_open(web, rig):
+    rig.run(lambda: ask("How many?", int))
+    words = web.words(web.form("/inbox", "answer")(value='"many"'), 400)
+    assert "does not fit the question" in words
+    assert "How many?" in words
