@@ -43,7 +43,10 @@ def _listen(host: str, port: int, has_token: bool) -> socket.socket:
                 f"Other machines can reach {host}, so the dashboard needs a token there.\n"
                 "Set RUNNER_DASHBOARD_TOKEN, or leave --host out and use an SSH tunnel."
             )
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
+        # asyncio sets this only on sockets of its own. Without it, each small page waits 40 ms for an ack.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (OSError, UnicodeError) as error:
         reason = (getattr(error, "strerror", None) or "That is no host name").partition(" (")[0]
         raise InvalidInput(f"Cannot listen on {host}:{port}: {reason}. Choose another --host or --port.") from None
