@@ -130,12 +130,16 @@ def place_between_steps() -> Place | None:
     return current_place.get() if current_step_key.get() is None else None
 
 
+class InsideAStep(RuntimeError):
+    """A write, a wait or a fan-out was called where the journal could not replay it."""
+
+
 def require_place(what: str) -> Place:
     if place := place_between_steps():
         place.check_caller()
         return place
     if current_place.get():
-        raise RuntimeError(f"{what} cannot run inside another step. Call it from the agent.")
+        raise InsideAStep(f"{what} cannot run inside another step. Call it from the agent.")
     raise RuntimeError(
         f"{what} runs only inside a run. Enqueue an agent that calls it, or use runner.testing; "
         "in a thread of your own, pass the context on with contextvars.copy_context().run."

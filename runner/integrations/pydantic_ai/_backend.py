@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic_ai import ModelResponse, RunContext
+from pydantic_ai import ModelResponse, RunContext, UserError
 from pydantic_ai import durable_exec as engine
+from pydantic_core import PydanticSerializationError
 
 from runner.context import current_run
 from runner.execution.call import Call
@@ -66,7 +67,15 @@ class _Bound(engine.BoundDurableOperation[Any, Any, Any]):
             result = await self.operation.handler(params)
         if isinstance(response := getattr(result, "response", result), ModelResponse):
             count_usage(response)
-        return self.operation.result_codec.dump(result)
+        try:
+            return self.operation.result_codec.dump(result)
+        except PydanticSerializationError as error:
+            if isinstance(listing := self.operation.operation_id, engine.ToolsetGetToolsId):
+                raise UserError(
+                    f"The tools of toolset {listing.toolset_id} are journaled as JSON, so their metadata cannot hold "
+                    "a function or an object. Set such options from outside, with SetToolMetadata."
+                ) from error
+            raise
 
     async def _read(
         self,

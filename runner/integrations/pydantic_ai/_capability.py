@@ -35,6 +35,7 @@ from runner.execution.waits import Approval
 from runner.integrations.pydantic_ai._backend import Backend, count_usage
 from runner.integrations.pydantic_ai._conversations import conversation_of
 from runner.integrations.pydantic_ai._declarations import METADATA_KEY, runs_between_steps
+from runner.integrations.pydantic_ai._tools import current_tool_call
 
 
 class RunnerDurability(engine.BaseDurabilityCapability[AgentDepsT]):
@@ -102,10 +103,13 @@ class RunnerDurability(engine.BaseDurabilityCapability[AgentDepsT]):
         return response
 
     async def wrap_tool_execute(self, ctx: RunContext[AgentDepsT], **call: Any) -> Any:
+        reset = current_tool_call.set(call["call"])
         try:
             return await super().wrap_tool_execute(ctx, **call)
         except ApprovalDenied as denial:  # of a step with approval=
             return _denied(denial)
+        finally:
+            current_tool_call.reset(reset)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from pydantic_ai import FunctionToolset, ToolsetTool, UserError
+from pydantic_ai import ToolsetTool, UserError
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
@@ -15,9 +15,9 @@ METADATA_KEY = "runner"
 
 def schema_of(tool: ToolsetTool[Any] | None) -> Any:
     """pydantic-ai's account of the tool's function. None for a tool of an MCP server or a dynamic toolset."""
-    if isinstance(tool, FunctionToolsetTool) and isinstance(tool.toolset, FunctionToolset):
-        return tool.toolset.tools[tool.original_name or tool.tool_def.name].function_schema
-    return None
+    # Not by way of `tool.toolset`, which a toolset that renames the tool replaces with itself.
+    schema = getattr(tool.call_func, "__self__", None) if isinstance(tool, FunctionToolsetTool) else None
+    return schema if hasattr(schema, "function") else None
 
 
 def runs_between_steps(tool: ToolsetTool[Any]) -> bool:

@@ -3,12 +3,13 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
 from jsonschema import Draft202012Validator, exceptions, validators
-from pydantic_ai import ModelRetry, ToolFailed
+from pydantic_ai import ModelRetry, ToolCallPart, ToolFailed, UserError
 from pydantic_ai.tools import ToolDefinition
 from referencing import Registry
 
@@ -20,11 +21,13 @@ from runner.execution.call import Call
 from runner.execution.codec import snapshot
 from runner.execution.definition import StepDefinition
 from runner.execution.isolation import Policy
-from runner.execution.place import Place
-from runner.integrations.pydantic_ai._declarations import declared_step, schema_of
+from runner.execution.place import InsideAStep, Place
+from runner.integrations.pydantic_ai._declarations import METADATA_KEY, declared_step, schema_of
 
 Outcome = dict[str, Any]
 """How a call ended, in the JSON that pydantic-ai has every engine store and promises to go on reading."""
+
+current_tool_call = ContextVar[ToolCallPart | None]("runner_tool_call", default=None)
 
 _WHOLE = "pydantic_ai_outcome"
 _NOT_DONE = ("model_retry", "tool_failed", "validation_error", "approval_required", "run_cancelled")
@@ -56,7 +59,7 @@ async def call_tool(
     place: Place, params: Any, perform: Callable[[Any], Awaitable[Outcome]], *position: object
 ) -> Outcome:
     tool = await _Tool.of(params, perform)
-    call = Call(tool.step, place, tool.args, tool.kwargs, *position)
+    call = Call(tool.step, place, tool.args, tool.kwargs, tool.name, *position)
     try:
         return _to_outcome(await call.run_async())
     except ToolDeclined as declined:
@@ -82,6 +85,9 @@ class _Tool:
     def __init__(self, params: Any, perform: Callable[[Any], Awaitable[Outcome]]) -> None:
         self._params, self._perform = params, perform
         self._raised: BaseException | None = None
+        # As the model calls it. A prefix is gone by now, and two toolsets' tools must not share results or keys.
+        call = current_tool_call.get()
+        self.name: str = call.tool_name if call and call.tool_call_id == params.ctx.tool_call_id else params.name
 
     @classmethod
     async def of(cls, params: Any, perform: Callable[[Any], Awaitable[Outcome]]) -> "_Tool":
@@ -94,7 +100,7 @@ class _Tool:
 
     async def _from_function(self, schema: Any) -> None:
         params, function = self._params, schema.function
-        declared = declared_step(params.tool.tool_def, function)
+        declared = declared_step(replace(params.tool.tool_def, name=self.name), function)
         if hasattr(function, "_step"):  # this call is the step, so the body runs bare
             owner = (function.__self__,) if inspect.ismethod(function) else ()
             schema = replace(schema, function=partial(declared.fn, *owner))
@@ -118,7 +124,7 @@ class _Tool:
         self._adopt(declared, replace(declared, ignore=declared.ignore | context).arguments(bound))
 
     def _from_definition(self, tool_def: ToolDefinition) -> None:
-        declared, self.kwargs = declared_step(tool_def, None), self._params.tool_args
+        declared, self.kwargs = declared_step(replace(tool_def, name=self.name), None), self._params.tool_args
         if declared.effect == "once":
             _check_arguments(tool_def, self.kwargs)
         self._adopt(declared, snapshot(self.kwargs, f"The input of tool {tool_def.name}"))
@@ -130,7 +136,13 @@ class _Tool:
 
     async def _make(self, /, *_: Any, **__: Any) -> Any:
         self._raised = None
-        outcome = await self._perform(self._params)
+        try:
+            outcome = await self._perform(self._params)
+        except InsideAStep as error:
+            raise UserError(
+                f"Tool {self.name} is a step, so it cannot call a write or a wait. Give it "
+                f"metadata={{{METADATA_KEY!r}: False}}, or if its toolset is dynamic, metadata in place of @step."
+            ) from error
         if outcome["kind"] not in _NOT_DONE:
             return _to_result(outcome)
         if self.step.effect == "once" and outcome["kind"] != "approval_required":
