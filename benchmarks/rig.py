@@ -70,7 +70,7 @@ class Rig:
         log = self.folder / "worker.log"
         environment = {**os.environ, "RUNNER_REDIS_URL": self.url, "PYTHONPATH": str(ROOT)}
         command = [sys.executable, "-m", "runner", "worker", app, "--processes", str(processes), *options]
-        with log.open("a") as output, _running(command, self.folder, env=environment, stderr=output) as process:
+        with log.open("a") as output, running(command, self.folder, env=environment, stderr=output) as process:
             worker = Worker(process.pid)
 
             def serving() -> bool:
@@ -95,7 +95,7 @@ def fresh_rig(*server_options: str) -> Iterator[Rig]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench")))
         socket = folder / "redis.sock"
         command = [str(find_server()), "--port", "0", "--unixsocket", str(socket), "--save", "", *server_options]
-        stack.enter_context(_running(command, folder))
+        stack.enter_context(running(command, folder))
         until(socket.exists, "Redis to start")
 
         url = f"unix://{socket}"
@@ -117,7 +117,7 @@ def conclude(goal: str, met: bool) -> NoReturn:
 
 
 @contextmanager
-def _running(command: list[str], folder: Path, **options: object) -> Iterator[subprocess.Popen[bytes]]:
+def running(command: list[str], folder: Path, **options: object) -> Iterator[subprocess.Popen[bytes]]:
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, start_new_session=True, **options) as process:
         try:
             yield process

@@ -1,0 +1,1 @@
+"""`make bench`: Runner beside Dramatiq, Celery and DBOS."""

@@ -1,0 +1,92 @@
+"""Runner and its peers behind one interface: each with an empty store, its own client and its real worker command."""
+
+import compileall
+import os
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from benchmarks.rig import ROOT, running
+
+NAMES = ("Runner", "Dramatiq", "Celery", "DBOS")
+THREADS = 8
+SYNC_EVERY_WRITE = ("--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0")
+
+# Settings from the caller's shell would change a system's defaults, or point it at a service.
+_FOREIGN_SETTINGS = ("RUNNER_", "DRAMATIQ_", "CELERY_", "DBOS", "OTEL_", "PG")
+
+
+class Fate(NamedTuple):
+    """What a store says of a job. It is `unknown` if the store has neither an outcome nor the means to run it."""
+
+    state: Literal["completed", "failed", "pending", "unknown"]
+    result: Any = None
+
+
+class System(ABC):
+    """Every job takes one argument."""
+
+    folder: Path
+    environment: dict[str, str]
+
+    @abstractmethod
+    def command(self, threads: int) -> list[str]: ...
+
+    @abstractmethod
+    def enqueue(self, job: str, value: object) -> str: ...
+
+    @abstractmethod
+    def finished(self) -> int:
+        """How many results are stored. It is polled during measurements, so it is one cheap query."""
+
+    @abstractmethod
+    def fate(self, job_id: str) -> Fate: ...
+
+    def enqueue_many(self, job: str, values: Sequence[object]) -> list[str]:
+        return [self.enqueue(job, value) for value in values]
+
+    def results(self, job_ids: Sequence[str]) -> list[Any]:
+        """Read back through the system's own client."""
+        fates = [self.fate(job_id) for job_id in job_ids]
+        if others := [fate.state for fate in fates if fate.state != "completed"]:
+            raise AssertionError(f"{len(others)} of {len(fates)} jobs have no result. The first is {others[0]}.")
+        return [fate.result for fate in fates]
+
+    def process_environment(self) -> dict[str, str]:
+        return {**os.environ, "PYTHONPATH": str(ROOT), **self.environment}
+
+    @contextmanager
+    def worker(self, threads: int = THREADS) -> Iterator[subprocess.Popen[bytes]]:
+        """Start the worker, without waiting for it. Its log goes to a file, and is shown if the benchmark breaks."""
+        log, command = self.folder / "worker.log", self.command(threads)
+        with log.open("a") as output, running(command, self.folder, env=self.process_environment(), stderr=output) as p:
+            try:
+                yield p
+            except Exception:
+                print(log.read_text()[-2000:], file=sys.stderr)
+                raise
+
+
+@contextmanager
+def fresh_system(name: str, *, durable: bool, **settings: Any) -> Iterator[System]:
+    """A `durable` store syncs every write to disk. Otherwise Redis writes nothing."""
+    for variable in [variable for variable in os.environ if variable.upper().startswith(_FOREIGN_SETTINGS)]:
+        del os.environ[variable]
+    kind = getattr(import_module(f"benchmarks.systems.with_{name.lower()}"), name)
+    with ExitStack() as stack:
+        yield kind(stack, durable, **settings)
+
+
+def program(name: str) -> str:
+    return str(Path(sys.executable).with_name(name))
+
+
+def compile_source() -> None:
+    """As pip did for the peers. Under PYTHONDONTWRITEBYTECODE, Runner would else be compiled at every start."""
+    for package in ("runner", "recovery", "persistence", "benchmarks"):
+        compileall.compile_dir(ROOT / package, quiet=1)

@@ -1,0 +1,47 @@
+from contextlib import ExitStack
+
+import redis
+from dramatiq import Message
+from dramatiq.brokers.redis import RedisBroker
+from dramatiq.results import ResultFailure, ResultMissing
+from dramatiq.results.backends import RedisBackend
+
+from benchmarks.rig import fresh_rig
+from benchmarks.systems import SYNC_EVERY_WRITE, Fate, System, program
+
+
+class Dramatiq(System):
+    """With its Results middleware. Results have a database of their own, whose size counts them."""
+
+    def __init__(self, stack: ExitStack, durable: bool, prefetch: int = 0) -> None:
+        rig = stack.enter_context(fresh_rig(*SYNC_EVERY_WRITE if durable else ()))
+        results_url = f"{rig.url}?db=1"
+        self.folder = rig.folder
+        self.environment = {
+            "BENCH_BROKER": rig.url,
+            "BENCH_RESULTS": results_url,
+            "dramatiq_queue_prefetch": str(prefetch),  # 0 is its default: twice the threads
+        }
+        self._broker = RedisBroker(client=stack.enter_context(redis.Redis.from_url(rig.url)))
+        self._results = RedisBackend(client=stack.enter_context(redis.Redis.from_url(results_url)))
+        self._messages: dict[str, Message] = {}
+
+    def command(self, threads: int) -> list[str]:
+        return [program("dramatiq"), "benchmarks.apps.on_dramatiq", "--processes", "1", "--threads", str(threads)]
+
+    def enqueue(self, job: str, value: object) -> str:
+        message = self._broker.enqueue(Message("default", job, (value,), {}, {}))
+        self._messages[message.message_id] = message
+        return message.message_id
+
+    def finished(self) -> int:
+        return self._results.client.dbsize()
+
+    def fate(self, job_id: str) -> Fate:
+        try:
+            return Fate("completed", self._results.get_result(self._messages[job_id]))
+        except ResultFailure:
+            return Fate("failed")
+        except ResultMissing:
+            kept = (self._broker.client.hvals(f"dramatiq:{queue}.msgs") for queue in ("default", "default.DQ"))
+            return Fate("pending" if any(job_id.encode() in text for texts in kept for text in texts) else "unknown")
