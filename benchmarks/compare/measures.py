@@ -1,4 +1,4 @@
-"""The measurements. Each gets a system with an empty store and a count, and checks the results that it was timed for."""
+"""The measurements. Each gets a system with an empty store and a count, and checks the results that it timed."""
 
 import random
 import subprocess
