@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from persistence.entries import Fence, Letter, Order, new_token
 from persistence.errors import Conflict, InvalidInput, RunNotFound
 from persistence.persister import RunPersister
+from persistence.records import to_datetime, to_iso, to_score
 from persistence.scripts import Verdict
 from recovery.forgetting import Forgetting
 
@@ -30,10 +32,23 @@ class DeadLetters:
         expect_ok(verdict, run_id, f"Run {run_id} is {status}, and only a dead run can be redriven.")
 
     def resolve(
-        self, run_id: str, result: str | None, step_key: str | None, audit: dict[str, Any], *, requeue: bool
+        self,
+        run_id: str,
+        result: str | None,
+        step_key: str | None,
+        audit: dict[str, Any],
+        *,
+        started_at: datetime | None,
+        requeue: bool,
     ) -> None:
         """End a doubt with the write's `result` as JSON, or with None if it did not apply."""
         fence = self._persister.insist("read the run", lambda: self._fence_to_resolve(run_id, step_key))
+        # Each try has its own start, even within one attempt. The script acts only if this very fence still stands.
+        if started_at and to_score(started_at) != fence.entry.started_at:
+            raise Conflict(
+                f"The write in doubt is another try of {fence.entry.name}, started at "
+                f"{to_iso(to_datetime(fence.entry.started_at))}. Look at run {run_id} again."
+            )
         entry = (
             None if result is None else replace(fence.entry, state="completed", value=result, resolved_by=audit["by"])
         )

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from persistence import payload
 from persistence.entries import Order
 from persistence.errors import InvalidInput, RunNotFound
-from persistence.records import DeadLetterGroup, FailureCount, Handled, RunSummary
+from persistence.records import DeadLetterGroup, FailureCount, Handled, RunSummary, Step
 from recovery.bulk import Bulk, Progress
 from recovery.dead_letters import DeadLetters
 from recovery.forgetting import Forgetting
@@ -108,15 +108,30 @@ class Desk(Session):
         applied: Any = _NOT_GIVEN,
         not_applied: bool = False,
         step: str | None = None,
+        started_at: datetime | None = None,
         requeue: bool = True,
         by: str | None = None,
         note: str | None = None,
     ) -> None:
-        """End a doubt: give the write's result as `applied`, or say `not_applied=True` to let it be made again."""
+        """End a doubt: give the write's result as `applied`, or say `not_applied=True` to let it be made again.
+
+        With the `started_at` of the step that was looked into, a later try of it is refused as a `Conflict`.
+        """
         if (applied is not _NOT_GIVEN) == not_applied:
             raise InvalidInput("Give either the write's result as applied=, or not_applied=True.")
         result = None if not_applied else payload.encode(applied, "The result")
-        DeadLetters(self._persister()).resolve(run_id, result, step, audit_of(by, note), requeue=requeue)
+        DeadLetters(self._persister()).resolve(
+            run_id, result, step, audit_of(by, note), started_at=started_at, requeue=requeue
+        )
+
+    def _summary(self, run_id: str) -> RunSummary:
+        """Unlike `get`, this and `_doubts` do not read the journal, which may take seconds."""
+        return self._read(lambda queries: queries.summary(run_id))
+
+    def _doubts(self, run: RunSummary) -> list[Step]:
+        # A running run's fence may be that of a write in flight.
+        fences = {} if run.status == "running" else self._read(lambda queries: queries.fences(run.id))
+        return [fence.entry.as_step("in_doubt") for fence in fences.values()]
 
     def _each_dead_letter(self, **chosen: Unpack[Chosen]) -> Iterator[RunSummary]:
         """Like `dead_letters`, with only a page in memory."""

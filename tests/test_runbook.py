@@ -11,6 +11,7 @@ from tests.rigs.servers import eventually
 
 ROOT = Path(__file__).parent.parent
 RUN_ID = re.compile(r"\b[0-9a-f]{20}\b")
+STARTED_AT = re.compile(r"(?<=--started-at )\S+")
 DURATION = re.compile(r"[\d.]+ s\b")
 
 
@@ -30,14 +31,16 @@ def shell(project, command):
 
 def test_the_runbook_clears_its_incident_and_repeats_no_payment(project):
     shutil.copy(ROOT / "examples/incident/incident.py", project.folder)
-    ids, summaries = {}, []  # by the prefixes of the page's ids, those of this rehearsal
+    ids, starts, summaries = {}, {}, []  # by the page's times and the prefixes of its ids, those of this rehearsal
 
     def ours(text):
+        text = STARTED_AT.sub(lambda found: starts.get(found[0], found[0]), text)
         return re.sub(r"\b([0-9a-f]{8})(?:[0-9a-f]{12})?\b", lambda found: ids.get(found[1], found[0]), text)
 
     for command, shown in transcript():
         output = shell(project, ours(command))
         ids |= {page[:8]: own for page, own in zip(RUN_ID.findall(shown), RUN_ID.findall(output), strict=True)}
+        starts |= dict(zip(STARTED_AT.findall(shown), STARTED_AT.findall(output), strict=True))
         if "dlq summary" in command:
             summaries.append([group.count for group in project.client.dead_letter_groups()])
         if shown and command.startswith(("runner", "MENDED")):

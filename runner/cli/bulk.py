@@ -15,7 +15,7 @@ from persistence.errors import StoreUnavailable
 from persistence.records import Handled
 from recovery.selection import span_of
 from runner.choosing import Chosen
-from runner.cli.choices import Choice
+from runner.cli.choices import Choice, none_match
 from runner.cli.letters import print_dead_letters, print_groups
 from runner.cli.output import Exit, say, tell
 from runner.client import Client
@@ -49,6 +49,9 @@ def carry_out(
         with _progress_bar("Checking") as advance:
             plan = action(all=True, dry_run=True, progress=advance, **chosen)
         runs, forgetting = count(plan.done, "run"), steps(plan, " and forget")
+        if not plan.chosen:
+            tell(none_match(client))
+            return Exit.DONE
         if dry_run or not plan.done:
             tell(f"Would {verb.present} {runs}{forgetting}." if dry_run else f"There is nothing to {verb.present}.")
             return _report_skipped(plan, "Would skip" if dry_run else "Skipped", verb, choice)
@@ -59,6 +62,8 @@ def carry_out(
 
     handled = _act(verb, partial(action, all=True, **chosen))
     tell(f"{verb.past} {count(handled.done, 'run')}{steps(handled, ' and forgot')}.")
+    if not handled.chosen:
+        say(none_match(client))
     return _report_skipped(handled, "Skipped", verb, choice)
 
 

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -12,7 +14,6 @@ from persistence.errors import InvalidInput
 from runner.choosing import Chosen, moment_of
 from runner.cli import options
 from runner.client import Client
-from runner.durations import to_seconds
 
 T = TypeVar("T")
 
@@ -21,7 +22,9 @@ class Choice:
     def __init__(
         self,
         named: Annotated[list[str] | None, Argument(metavar="RUN", help="Ids, or unique prefixes of them.")] = None,
-        group: Annotated[str | None, Option(metavar="G", help="Only this group of `dlq summary`.")] = None,
+        group: Annotated[
+            str | None, Option(metavar="G", help="Only this group of `dlq summary`, by id or prefix.")
+        ] = None,
         agent: options.Agent = None,
         reason: Annotated[str | None, Option(metavar="R", help="Only this reason, such as retries_exhausted.")] = None,
         category: Annotated[str | None, Option(metavar="C", help="Only causes of this category.")] = None,
@@ -32,13 +35,15 @@ class Choice:
         everything: Annotated[bool, Option("--all", help="Every dead letter.")] = False,
     ) -> None:
         self.named, self.everything = named or [], everything
-        times = Chosen(since=_moment(since, "--since"), until=_moment(until, "--until"))
+        start, end = _moment(since, "--since"), _moment(until, "--until")
         self.filters = Chosen(
-            group=group, agent=agent, reason=reason, category=category, type=type, limit=limit, **times
+            group=group, agent=agent, reason=reason, category=category, type=type, since=start, until=end, limit=limit
         )
         self.filtered = any(value is not None for value in self.filters.values())
         if self.named and self.filtered:
             raise InvalidInput("Name runs or give filters, not both.")
+        if start and end and start > end:
+            raise InvalidInput(f"--since {since} is later than --until {until}, so nothing can match. Swap them.")
 
     def insist(self) -> None:
         if not (self.named or self.filtered or self.everything):
@@ -46,6 +51,8 @@ class Choice:
 
     def among(self, client: Client) -> Chosen:
         self.named = [*map(client._whole_id, self.named)]  # kept, since a prefix takes a scan to find
+        if group := self.filters["group"]:
+            return self.filters | Chosen(group=_whole_group(client, group))
         return Chosen(runs=self.named) if self.named else self.filters.copy()
 
 
@@ -64,10 +71,36 @@ def choosing(command: Callable[..., T]) -> Callable[..., T]:
     return with_choice
 
 
-def _moment(when: str | None, option: str) -> datetime | None:
-    if when is None or "-" not in when[1:]:
-        return None if when is None else moment_of(to_seconds(when, option), option)
+def none_match(client: Client) -> str:
+    others = client.status().dead_letters
+    return f"No dead letters match, of {others:,} in all. See: runner dlq summary" if others else "No dead letters."
+
+
+def iso_time(text: str, option: str, remedy: str) -> datetime:
     try:
-        return datetime.fromisoformat(when).astimezone()
+        return datetime.fromisoformat(text).astimezone()
     except (ValueError, OverflowError):
-        raise InvalidInput(f"{option} is {when!r}. Write a duration such as 2h, or 2026-03-01T14:00.") from None
+        raise InvalidInput(f"{option} is {text!r}. {remedy}") from None
+
+
+def _moment(when: str | None, option: str) -> datetime | None:
+    if when is None:
+        return None
+    remedy = "Write a duration such as 2h, or a time such as 2026-03-01T14:00."
+    if "-" in when[1:]:
+        return iso_time(when, option, remedy)
+    # Read as seconds ago, 20260301 or a Unix time would choose nearly every dead letter.
+    if not re.fullmatch(r"\s*\d{8,}\.?\d*\s*", when):
+        with suppress(InvalidInput):
+            return moment_of(when, option)
+    raise InvalidInput(f"{option} is {when!r}. {remedy}")
+
+
+def _whole_group(client: Client, prefix: str) -> str:
+    """With no match it is the prefix itself, which chooses nothing: a group that was cleared is no error."""
+    if client.dead_letter_groups(group=prefix):
+        return prefix
+    found = sorted(group.id for group in client.dead_letter_groups() if group.id.startswith(prefix))
+    if len(found) > 1:
+        raise InvalidInput(f"More than one group starts with {prefix}: {', '.join(found[:3])}. Give more of it.")
+    return found[0] if found else prefix

@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated
 
 import typer
@@ -10,7 +10,7 @@ from typer import Option
 
 from persistence.errors import InvalidInput
 from runner.cli import options, runs
-from runner.cli.choices import Choice, choosing
+from runner.cli.choices import Choice, choosing, iso_time, none_match
 from runner.cli.output import Exit, print_json, say, tell
 from runner.cli.remedies import commands_for
 from runner.client import Client
@@ -36,7 +36,7 @@ def summary(choice: Choice, json: options.Json = False) -> None:
         if json:
             return print_json({**group.to_dict(), "command": remedies[group.id]} for group in groups)
         if not groups:
-            return _tell_of_none(client)
+            return tell(none_match(client))
     from runner.cli.letters import print_summary
 
     return print_summary(groups, remedies, None if choice.everything else GROUPS_SHOWN_BY_DEFAULT)
@@ -54,7 +54,7 @@ def list_dead(choice: Choice, json: options.Json = False) -> None:
         from runner.cli.letters import print_dead_letters
 
         if not print_dead_letters(islice(letters, None if whole else SHOWN_BY_DEFAULT)):
-            return _tell_of_none(client)
+            return tell(none_match(client))
         if next(letters, None):
             say(f"There are more than these {SHOWN_BY_DEFAULT}. Add --all or --limit, or see: runner dlq summary")
     return None
@@ -94,8 +94,8 @@ def redrive(
             note=note,
         )
         code = carry_out(client, REDRIVE, action, choice, dry_run=dry_run, ask=not (yes or choice.named))
-        for run in () if dry_run else map(client.get, choice.named):
-            if run.in_doubt:
+        for run in () if dry_run else map(client._summary, choice.named):
+            if run.status != "cancelled" and client._doubts(run):
                 say(f"{run.id} still has a write in doubt, and dies again without a probe.")
                 say("To end the doubt, use: runner dlq resolve")
     return code
@@ -107,6 +107,9 @@ def resolve(
     applied: Annotated[str | None, Option(metavar="JSON", help="The write happened, with this result.")] = None,
     not_applied: Annotated[bool, Option("--not-applied", help="It did not happen, and may be made again.")] = False,
     step: Annotated[str | None, Option(metavar="STEP_KEY", help="Which write, if several are in doubt.")] = None,
+    started_at: Annotated[
+        str | None, Option(metavar="TIME", help="Refuse unless the write started then. `dlq show` fills it in.")
+    ] = None,
     no_requeue: Annotated[bool, Option("--no-requeue", help="Leave the run dead.")] = False,
     by: options.By = None,
     note: options.Note = None,
@@ -115,10 +118,12 @@ def resolve(
     if (applied is not None) == not_applied:
         raise InvalidInput("Give either --applied JSON or --not-applied.")
     finding = {"not_applied": True} if applied is None else {"applied": options.json_value(applied, "--applied")}
+    start = None if started_at is None else iso_time(started_at, "--started-at", "Copy it from runner dlq show.")
     with Client() as client:
-        client.resolve(run_id := client._whole_id(run), **finding, step=step, requeue=not no_requeue, by=by, note=note)
-        after = client.get(run_id)
-    left = f", with {count(len(after.in_doubt), 'write')} still in doubt" if after.in_doubt else ""
+        run_id = client._whole_id(run)
+        client.resolve(run_id, **finding, step=step, started_at=start, requeue=not no_requeue, by=by, note=note)
+        doubts = client._doubts(after := client._summary(run_id))
+    left = f", with {count(len(doubts), 'write')} still in doubt" if doubts else ""
     tell(f"Resolved as {'not ' * not_applied}applied. Run {run_id} is {after.status}{left}.")
 
 
@@ -127,7 +132,10 @@ def resolve(
 def export(choice: Choice, json: Annotated[bool, Option("--json", hidden=True)] = True) -> None:
     """Print whole dead letters as JSON Lines, with their events."""
     with Client() as client:
-        print_json(client.export(**choice.among(client)))
+        letters = client.export(**choice.among(client))
+        if (first := next(letters, None)) is None:
+            return say(none_match(client))
+        return print_json(chain([first], letters))
 
 
 @commands.command()
@@ -149,8 +157,3 @@ def purge(
         # A script that names its runs is not asked. A person is, since a mistyped prefix cannot be taken back.
         ask = not yes and (sys.stdin.isatty() or not choice.named)
         return carry_out(client, PURGE, action, choice, dry_run=dry_run, ask=ask)
-
-
-def _tell_of_none(client: Client) -> None:
-    others = client.status().dead_letters
-    tell(f"No dead letters match, of {others:,} in all." if others else "No dead letters.")

@@ -14,7 +14,7 @@ RequestId = Annotated[str, Argument(metavar="REQUEST", help="The request's id, o
 
 def inbox(
     agent: options.Agent = None,
-    limit: Annotated[int | None, Option(metavar="N", min=0, help="At most this many.")] = None,
+    limit: Annotated[int | None, Option(metavar="N", min=1, help="At most this many.")] = None,
     json: options.Json = False,
 ) -> None:
     """List the approvals and questions that wait for a person, oldest first."""
@@ -56,12 +56,10 @@ def answer(
 
 
 def _whole_ids(client: Client, run: str, prefix: str) -> tuple[str, str]:
-    found = client.get(client._whole_id(run))
+    run_id = client._whole_id(run)
     # Closed ones count too: a prefix that meant one of them must not come to mean another.
-    known = {event.request for event in client.events(found.id, kind="request_opened")}
-    matches = sorted(
-        one for one in known | {request.id for request in found.waiting} if prefix and one.startswith(prefix)
-    )
+    known = {event.request for event in client.events(run_id, kind="request_opened")}
+    matches = sorted(one for one in known if prefix and one.startswith(prefix))
     if len(matches) > 1:
         raise InvalidInput(f"More than one request starts with {prefix}: {', '.join(matches[:3])}. Give more of it.")
-    return found.id, matches[0] if matches else prefix
+    return run_id, matches[0] if matches else prefix

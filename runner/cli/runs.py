@@ -24,7 +24,7 @@ def show(run: options.RunId, json: options.Json = False) -> None:
 def list_runs(
     status: Annotated[str | None, Option(metavar="S", help=f"Only: {', '.join(STATUSES)}.")] = None,
     agent: options.Agent = None,
-    limit: Annotated[int, Option(metavar="N", min=0, help="At most this many.")] = 50,
+    limit: Annotated[int, Option(metavar="N", min=1, help="At most this many.")] = 50,
     json: options.Json = False,
 ) -> None:
     """List runs, newest first."""
@@ -35,7 +35,7 @@ def list_runs(
     else:
         from runner.cli.tables import print_runs
 
-        print_runs(runs[:limit])
+        print_runs(runs[:limit], filtered=status is not None or agent is not None)
     if len(runs) > limit:
         say(f"There are more than these {limit}. Raise --limit to see them.")
 
@@ -72,5 +72,5 @@ def cancel(run: options.RunId, by: options.By = None, note: options.Note = None)
     with Client() as client:
         client.cancel(run_id := client._whole_id(run), by=by, note=note)
         tell(f"Cancelled {run_id}.")
-        for step in client.get(run_id).in_doubt:
+        for step in client._doubts(client._summary(run_id)):
             say(f"Step {step.name} may still apply. Until that is known, the run is listed with the dead letters.")

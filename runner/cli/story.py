@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from persistence.records import Event, Failure, Request, Run, Step
+from persistence.records import Event, Failure, Request, Run, Step, to_iso
 from runner import phrases
 from runner.cli.screen import Cell, show, state, table, text
 from runner.phrases import advice_for, as_json, count
@@ -137,7 +137,9 @@ def _print_next(run: Run) -> None:
             "Look in the outside system. If the write happened, give its result (text as '\"rf_1\"'):",
             f"{resolve} --applied JSON",
         )
-        _command("If it did not, let it be made again:", f"{resolve} --not-applied")
+        # With the start, the command cannot be given again of a later try, which may have gone through.
+        again = f"{resolve} --not-applied --started-at {to_iso(step.started_at)}"
+        _command("If it did not, let it be made again:", again)
     if run.status == "dead" and not run.in_doubt:
         _heading("Next")
         redrive = f"runner dlq redrive {run.id}"

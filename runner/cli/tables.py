@@ -11,9 +11,9 @@ from runner.cli.screen import show, state, table, text
 from runner.phrases import count
 
 
-def print_runs(runs: Sequence[RunSummary]) -> None:
+def print_runs(runs: Sequence[RunSummary], *, filtered: bool) -> None:
     if not runs:
-        return show("No runs.")
+        return show("No runs match." if filtered else "No runs.")
     rows = (
         (run.id, run.agent, state(run.status), str(run.attempt), phrases.ago(run.created_at), _note(run))
         for run in runs

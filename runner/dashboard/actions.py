@@ -43,7 +43,10 @@ def redrive_group(visit: Visit) -> Response:
 
 @_refused_on(pages.confirm_redrive)
 def redrive(visit: Visit) -> Response:
-    visit.client.redrive(_run_as_shown(visit), **_redrive_options(visit), **visit.audit)
+    # A page can stay open for hours, and its options were chosen for the death that it shows.
+    if visit.fields.get("attempt") != str(visit.client._summary(visit["run"]).attempt):
+        raise Conflict("The run has had another attempt since that page was loaded. Look at it again.")
+    visit.client.redrive(visit["run"], **_redrive_options(visit), **visit.audit)
     return _done(visit, "redriven")
 
 
@@ -53,12 +56,16 @@ def resolve(visit: Visit) -> Response:
     match visit.fields.get("finding"):
         case "applied":
             finding = {"applied": _json(visit.fields.get("value", ""), "The result")}
+        case "not_applied" if visit.fields.get("value", "").strip():
+            raise InvalidInput("A write that did not happen has no result. Clear the result, or say that it happened.")
         case "not_applied":
             finding = {"not_applied": True}
         case _:
             raise InvalidInput("Say whether the write happened.")
+    if (started_at := visit.moment("started_at")) is None:
+        raise InvalidInput("The form does not say which try of the write was shown.")
     step, requeue = visit.fields.get("about"), "hold" not in visit.fields
-    visit.client.resolve(_run_as_shown(visit), **finding, step=step, requeue=requeue, **visit.audit)
+    visit.client.resolve(visit["run"], **finding, step=step, started_at=started_at, requeue=requeue, **visit.audit)
     return _done(visit, "resolved")
 
 
@@ -86,14 +93,6 @@ def answer(visit: Visit) -> Response:
     value = text if visit.fields.get("as") == "text" else _json(text, "The answer")
     visit.client.answer(visit["run"], visit["request"], value, **visit.audit)
     return _done(visit, "answered")
-
-
-def _run_as_shown(visit: Visit) -> str:
-    """A page can stay open for hours. "It did not happen" was said of the write that it shows, not of a later try."""
-    run = visit.client.get(visit["run"])
-    if visit.fields.get("attempt") != str(run.attempt):
-        raise Conflict("The run has had another attempt since that page was loaded. Look at it again.")
-    return run.id
 
 
 def _redrive_options(visit: Visit) -> dict[str, Any]:

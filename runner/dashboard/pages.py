@@ -72,12 +72,14 @@ def run(visit: Visit) -> Response:
 
 
 def confirm_redrive(visit: Visit) -> Response:
-    found = visit.client.get(visit["run"])
-    return visit.page("redrive", run=found) if found.status == "dead" else run(visit)
+    found = visit.client._summary(visit["run"])
+    return (
+        visit.page("redrive", run=found, doubts=visit.client._doubts(found)) if found.status == "dead" else run(visit)
+    )
 
 
 def confirm_cancel(visit: Visit) -> Response:
-    found = visit.client.get(visit["run"])
+    found = visit.client._summary(visit["run"])
     return run(visit) if found.finished_at else visit.page("cancel", run=found)
 
 

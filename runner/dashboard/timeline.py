@@ -25,5 +25,5 @@ def timeline_of(steps: Sequence[Step], history: Sequence[Event]) -> list[Moment]
     timeline, attempt = [], 0
     for moment in sorted(moments, key=lambda moment: moment.at):
         attempt = max(attempt, moment.attempt)
-        timeline.append(moment._replace(attempt=attempt))
+        timeline.append(Moment(moment.at, attempt, moment.event, moment.step))
     return timeline

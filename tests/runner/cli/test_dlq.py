@@ -1,9 +1,11 @@
+from collections import Counter
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
 from persistence.errors import StoreRefused
+from persistence.queries import Queries
 from persistence.store import Store
 from runner import step
 
@@ -35,6 +37,31 @@ def test_since_is_a_duration_or_a_time_of_death(cli, rig, dead):
     new = dead()
     assert cli("dlq", "list", "--since", "1h", "--json").ids() == [new]
     assert cli("dlq", "list", "--since", "2001-01-01T12:00", "--json").ids() == [new, old]
+
+
+@pytest.mark.parametrize("when", ["20260301", "1772330400", "02:10", "yesterday"])
+def test_a_time_is_never_taken_for_seconds_ago(cli, dead, when):
+    run_id = dead()
+    assert "2026-03-01T14:00" in cli("dlq", "purge", "--since", when, "--yes").refusal(2)
+    assert cli("dlq", "list", "--since", "3600", "--json").ids() == [run_id]
+
+
+def test_since_after_until_is_refused(cli):
+    assert "Swap them" in cli("dlq", "list", "--since", "1h", "--until", "2h").refusal(2)
+
+
+def test_a_unique_prefix_stands_for_a_group(cli, rig, dead):
+    runs = {rig.client.get(run_id).group: run_id for run_id in (dead(name=f"agent{n}") for n in range(17))}
+    ((shared, _),) = Counter(group[0] for group in runs).most_common(1)
+    assert "More than one group" in cli("dlq", "purge", "--group", shared, "--yes").refusal(2)
+    assert cli("dlq", "list", "--group", min(runs)[:9], "--json").ids() == [runs[min(runs)]]
+    assert cli("dlq", "list", "--group", "", "--json").ids() == []
+
+
+@pytest.mark.parametrize("command", ["export", "redrive --yes"])
+def test_a_mistyped_filter_does_not_pass_in_silence(cli, dead, command):
+    dead()
+    assert "No dead letters match, of 1" in cli("dlq", *command.split(), "--reason", "not-retryable").err
 
 
 def test_a_long_list_is_cut_for_people_only(cli, dead, monkeypatch):
@@ -88,6 +115,27 @@ def test_resolve_lets_the_run_finish(cli, rig, in_doubt, payments, finding, resu
     assert (rig.finish(in_doubt).result, payments) == (result, paid)
 
 
+def test_the_printed_command_cannot_say_that_a_later_try_did_not_happen(cli, rig, payments):
+    @step(effect="once", name="pay")
+    def pay():
+        payments.append(5)
+        raise TimeoutError
+
+    run = rig.run(lambda: pay())
+    command = cli("dlq", "show", run.id).out.splitlines()[-1].split()[1:]
+    assert cli(*command).code == 0
+    rig.finish(run.id)
+    assert "another try of pay" in cli(*command).refusal(1)
+    assert (rig.finish(run.id).status, payments) == ("dead", [5, 5])
+
+
+def test_acting_on_a_run_does_not_read_its_journal(cli, rig, in_doubt, monkeypatch):
+    monkeypatch.setattr(Queries, "run", Mock(side_effect=AssertionError))
+    assert "still has a write in doubt" in cli("dlq", "redrive", in_doubt).err
+    assert "Step pay may still apply" in cli("cancel", in_doubt).err
+    assert "is cancelled." in cli("dlq", "resolve", in_doubt, "--not-applied").out
+
+
 def test_an_applied_value_of_the_wrong_type_returns_to_doubt(cli, rig, in_doubt, payments):
     assert cli("dlq", "resolve", in_doubt, "--applied", "null").code == 0
     assert (rig.finish(in_doubt).reason, payments) == ("write_in_doubt", [5])
@@ -132,11 +180,13 @@ def test_a_long_summary_is_cut_but_never_hides_writes_in_doubt(cli, in_doubt, de
     assert small in cli("dlq", "summary", "--all").out
 
 
-@pytest.mark.parametrize("command", ["summary", "list"])
+@pytest.mark.parametrize("command", ["summary", "list", "redrive", "purge"])
 def test_no_match_is_told_apart_from_no_dead_letters(cli, dead, command):
-    assert cli("dlq", command).out == "No dead letters.\n"
+    assert cli("dlq", command, "--all").out == "No dead letters.\n"
     dead()
-    assert cli("dlq", command, "--agent", "other").out == "No dead letters match, of 1 in all.\n"
+    assert (
+        cli("dlq", command, "--agent", "other").out == "No dead letters match, of 1 in all. See: runner dlq summary\n"
+    )
 
 
 @pytest.mark.parametrize("command", ["redrive", "purge"])

@@ -2,7 +2,7 @@ import getpass
 
 import pytest
 
-from runner import ask, step
+from runner import NotApplied, Retry, ask, current_run, step
 
 
 def signed(rig, run, kind):
@@ -71,13 +71,43 @@ def test_an_old_page_cannot_say_that_a_later_try_did_not_happen(web, rig, doubte
     send = web.form(f"/runs/{doubted.id}", "resolve")
     send(finding="not_applied")
     assert rig.finish(doubted.id).in_doubt
-    assert "another attempt since" in web.words(send(finding="not_applied"), 409)
+    assert "another try of refund" in web.words(send(finding="not_applied"), 409)
     assert (rig.finish(doubted.id).status, paid) == ("dead", [1999, 1999])
+
+
+def test_a_page_is_also_old_if_the_later_try_was_in_the_same_attempt(web, rig, paid):
+    forms = []
+
+    def probe():
+        forms.append(web.form(f"/runs/{current_run().id}", "resolve"))
+        raise NotApplied
+
+    @step(effect="once", name="pay", reconcile=probe, reconcile_after=0)
+    def pay():
+        paid.append(current_run().attempt)
+        raise TimeoutError
+
+    run = rig.run(lambda: pay(), retry=Retry(attempts=2))
+    assert (paid, run.attempt) == ([1, 2], 2)
+    assert "another try of pay" in web.words(forms[0](finding="not_applied"), 409)
+    assert rig.client.get(run.id).in_doubt
+
+
+def test_an_old_page_cannot_redrive_a_later_death(web, rig, doubted):
+    assert "Its write in doubt is not repeated." in web.read(f"/runs/{doubted.id}/redrive")
+    send = web.form(f"/runs/{doubted.id}/redrive", "redrive")
+    rig.redrive(doubted)
+    assert "another attempt since" in web.words(send(), 409)
 
 
 @pytest.mark.parametrize(
     ("finding", "value", "words"),
-    [("applied", "rf_1</textarea>", "Text needs quotes"), ("applied", "NaN", "not JSON"), ("", "1", "Say whether")],
+    [
+        ("applied", "rf_1</textarea>", "Text needs quotes"),
+        ("applied", "NaN", "not JSON"),
+        ("", "1", "Say whether"),
+        ("not_applied", "1", "has no result"),
+    ],
 )
 def test_a_refused_finding_keeps_the_doubt_and_what_was_typed(web, rig, doubted, finding, value, words):
     shown = web.words(web.form(f"/runs/{doubted.id}", "resolve")(finding=finding, value=value), 400)

@@ -188,7 +188,8 @@ def test_a_store_that_is_down_shows_as_down_until_it_is_back(web_for):
         web, run_id = web_for(client), client.enqueue("agent")
         server.kill()
         for method, path in map(str.split, VIEWS):
-            form = {"finding": "not_applied", "until": "2030-01-01", "value": "1"}
+            form = {"finding": "not_applied", "until": "2030-01-01", "started_at": "2030-01-01"}
+            form |= {"value": "1"} if path.endswith("answer") else {}
             words = web.words(web.request(method, path.format(run=run_id, group="g", request="r"), data=form), 503)
             assert "The store is down" in words
             assert ("may have been stored" in words) == (method == "POST")
