@@ -8,17 +8,20 @@ from typing import Any
 from pydantic import ValidationError
 
 from recovery.categories import category_of
-from recovery.causes import STORED_LINKS, message_of, real_cause, walk
+from recovery.causes import STORED_LINKS, Cause, message_of, real_cause, walk
 from runner.execution.replayed_response import ReplayedResponse, flatten_response
 
 MESSAGE_CHARACTERS = 100_000
+NESTED_GROUPS = 2
 
 
-def flatten(error: BaseException) -> list[dict[str, Any]]:
+def flatten(error: BaseException, groups: int = NESTED_GROUPS) -> list[dict[str, Any]]:
     chain = walk(error)
     cause = real_cause(chain)
     return [
-        _flatten_one(link.error, link.category) for i, link in enumerate(chain) if i < STORED_LINKS or link is cause
+        {**_flatten_one(link.error, link.category), "beside": _beside(link.error, chain[i + 1 : i + 2], groups)}
+        for i, link in enumerate(chain)
+        if i < STORED_LINKS or link is cause
     ]
 
 
@@ -40,6 +43,14 @@ def _flatten_one(error: BaseException, category: str | None) -> dict[str, Any]:
         "problems": json.loads(error.json()) if isinstance(error, ValidationError) else None,
         "response": flatten_response(error),
     }
+
+
+def _beside(error: BaseException, followed: list[Cause], groups: int) -> list[tuple[int, list[dict[str, Any]]]]:
+    """The members of a group that its chain does not go into, by index. An `except*` clause looks at them all."""
+    if not (groups and followed and isinstance(error, BaseExceptionGroup)):
+        return []
+    members = enumerate(error.exceptions[:STORED_LINKS])
+    return [(i, flatten(member, groups - 1)) for i, member in members if member is not followed[0].error]
 
 
 def _is_small_json(value: object) -> bool:
@@ -64,7 +75,10 @@ def _rebuild_one(link: dict[str, Any], cause: BaseException | None) -> BaseExcep
 
 def _instantiate(cls: type[BaseException], link: dict[str, Any], cause: BaseException | None) -> BaseException:
     if issubclass(cls, BaseExceptionGroup):
-        return cls.__new__(cls, link["message"], [cause])
+        members = [cause]
+        for index, chain in link["beside"]:
+            members.insert(index, rebuild(chain))
+        return cls.__new__(cls, link["message"], members)
     # No __init__: its parameters are anyone's guess, and what it stored is put back below.
     args = [link["message"]] if link["args"] is None else link["args"]
     error = cls.__new__(cls, *(args if link["problems"] is None else ["", []]))

@@ -119,3 +119,11 @@ def test_error_that_was_stored_is_taken_back_when_the_attempt_fails_with_it(rig,
             raise
 
     assert rig.redrive(rig.run(agent)).result == "card"
+
+
+def test_rebuilt_group_has_all_its_members_in_order():
+    group = ExceptionGroup(
+        "all", [TimeoutError("slow"), ValueError("bad"), ExceptionGroup("more", [KeyError(1), OSError()])]
+    )
+    slow, bad, more = rebuild(json.loads(json.dumps(flatten(group)))).exceptions
+    assert repr([slow, bad, *more.exceptions]) == "[TimeoutError('slow'), ValueError('bad'), KeyError(1), OSError()]"
