@@ -1,8 +1,10 @@
 """The real SDKs and HTTP clients, against a provider of the test's own."""
 
+import asyncio
 import errno
 import json
 import socket
+import ssl
 import subprocess
 import sys
 import urllib.error
@@ -254,6 +256,10 @@ def test_spend_limit_that_anthropic_calls_a_rate_limit_is_not_retried():
         (OSError(errno.ENETUNREACH, "Network is unreachable"), "connection"),
         (OSError(errno.ENOSPC, "No space left on device"), None),
         (urllib.error.URLError("unknown url type: htp"), None),
+        (urllib.error.ContentTooShortError("retrieval incomplete", b""), "connection"),
+        (asyncio.IncompleteReadError(b"", 1), "connection"),
+        (ssl.SSLZeroReturnError(), "connection"),
+        (subprocess.TimeoutExpired("make", 1), "timeout"),
         (requests.ConnectTimeout(), "timeout"),
         (requests.HTTPError("with no response"), None),
         (type("APIConnectionError", (Exception,), {})("of no known library"), None),
