@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from tests.rigs.provider import Call, Fail, Provider, Say
+from tests.rigs.provider import INPUT_TOKENS, OUTPUT_TOKENS, Call, Fail, Provider, Say
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "tool_loop" / "tool_loop.py"
 
@@ -32,6 +32,7 @@ def test_the_tool_loop_outlasts_an_error_and_an_approval_and_refunds_once(projec
 
     run = project.client.get(run_id)
     assert (run.result, run.attempt, len(provider.requests)) == ("It is refunded.", 2, len(script))
+    assert run.usage == {"model_calls": 4, "tokens": 4 * (INPUT_TOKENS + OUTPUT_TOKENS)}
     assert Path("refunds.txt").read_text() == "E50 64900\n"
     told = [message["content"] for message in provider.requests[-1]["messages"] if message["role"] == "tool"]
     expected = ["64900", "no tool erase", "valid integer", "did not cost", "Refunded", "Refunded", "other arguments"]

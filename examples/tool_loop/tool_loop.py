@@ -66,7 +66,9 @@ TOOLS = {"look_up": (look_up, LookUp), "refund": (refund, Refund)}
 @step(effect="read", service="model", key=lambda turn, messages: turn)
 def ask_model(turn: int, messages: list[dict]) -> ChatCompletionMessage:
     tools = [pydantic_function_tool(schema, name=name) for name, (_, schema) in TOOLS.items()]
-    return client.chat.completions.create(model=os.environ["MODEL"], messages=messages, tools=tools).choices[0].message
+    reply = client.chat.completions.create(model=os.environ["MODEL"], messages=messages, tools=tools)
+    current_run().add_usage(model_calls=1, tokens=reply.usage.total_tokens if reply.usage else 0)
+    return reply.choices[0].message
 
 
 def use_tool(name: str, arguments: str) -> str:
