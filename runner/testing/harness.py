@@ -1,5 +1,6 @@
 """The test harness."""
 
+import contextvars
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -71,7 +72,8 @@ class Harness:
         """Execute a run that `client` has made runnable, as by a redrive or a resolved doubt."""
         if on_event_loop():  # as in an async test, where a plain agent would take itself for async code
             with ThreadPoolExecutor(1) as elsewhere:
-                return elsewhere.submit(self.resume, run).result()
+                # With the test's context, or what it has overridden there, such as a model, would be the real one.
+                return elsewhere.submit(contextvars.copy_context().run, self.resume, run).result()
 
         while self._store.housekeeping.sweep(FOR_EVER_SECONDS, {}, reap=False).next_in == 0:
             pass
@@ -93,9 +95,11 @@ class Harness:
         self.client.deny(run.id, request or self._only(run, "approval"), by=by, note=note)
         return self.resume(run)
 
-    def answer(self, run: Run, value: Any, request: str | None = None, *, by: str = "test") -> Run:
+    def answer(
+        self, run: Run, value: Any, request: str | None = None, *, by: str = "test", note: str | None = None
+    ) -> Run:
         """Answer the run's only open question, or the one with this id."""
-        self.client.answer(run.id, request or self._only(run, "question"), value, by=by)
+        self.client.answer(run.id, request or self._only(run, "question"), value, by=by, note=note)
         return self.resume(run)
 
     def advance(self, run: Run, duration: Duration) -> Run:

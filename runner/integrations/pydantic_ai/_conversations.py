@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from pydantic_ai import RunContext
@@ -24,12 +24,19 @@ class Conversation:
     service: str | None = None
 
 
+class _Opening(NamedTuple):
+    """Digests of what a conversation began with. Agents that have no name differ only in the second."""
+
+    prompt: str
+    speaker: str
+
+
 class _Roll:
     """The conversations that one agent has had in one place, numbered in the order in which they first began."""
 
     def __init__(self) -> None:
         self.current: dict[str | None, Conversation] = {}  # by pydantic-ai's id of the run
-        self.unclaimed: dict[int, str] = {}  # those of earlier attempts, each with the digest of its opening
+        self.unclaimed: dict[int, _Opening] = {}  # those of earlier attempts
         self.length = 0
         self.openings_change = False
 
@@ -44,7 +51,7 @@ async def conversation_of(place: Place, agent: str, ctx: RunContext[Any]) -> Con
     if known := roll.current.get(ctx.run_id):
         return known
 
-    opening = _opening(ctx)
+    opening = _Opening(_prompt(ctx), _speaker(ctx))
     if opening not in roll.unclaimed.values() and not roll.openings_change:
         # Either the prompt has changed, or this one is new and has overtaken a sibling, whose responses it would take.
         await AWAITING.until(lambda: not roll.unclaimed or place.halted, divergence.SIBLING_WAIT_SECONDS)
@@ -62,18 +69,17 @@ def _roll(place: Place, agent: str) -> _Roll:
             roll = rolls[agent] = _Roll()
             while entry := place.attempt.journal.get(_field(place, agent, roll.length + 1)):
                 roll.length += 1
-                roll.unclaimed[roll.length] = entry.digest
+                roll.unclaimed[roll.length] = _Opening(*entry.digest.split())
         return rolls[agent]
 
 
-def _claim(roll: _Roll, place: Place, agent: str, opening: str) -> int:
+def _claim(roll: _Roll, place: Place, agent: str, opening: _Opening) -> int:
     if roll.unclaimed:
-        alike = (number for number, known in roll.unclaimed.items() if known == opening)
-        number = next(alike, next(iter(roll.unclaimed)))
+        number, _ = max(roll.unclaimed.items(), key=lambda one: (one[1] == opening, one[1].prompt == opening.prompt))
         roll.openings_change |= roll.unclaimed.pop(number) != opening
         return number
     roll.length += 1
-    remember(place, _field(place, agent, roll.length), agent, opening)
+    remember(place, _field(place, agent, roll.length), agent, " ".join(opening))
     return roll.length
 
 
@@ -87,7 +93,7 @@ def _field(place: Place, agent: str, number: int) -> str:
     return digest("conversation", place.id, agent, number)
 
 
-def _opening(ctx: RunContext[Any]) -> str:
+def _prompt(ctx: RunContext[Any]) -> str:
     """The prompt, the history and the dependencies, as far as they are data."""
     history = [getattr(part, "content", None) for message in ctx.messages for part in message.parts]
     facts = []
@@ -95,3 +101,10 @@ def _opening(ctx: RunContext[Any]) -> str:
         with suppress(InvalidInput):
             facts.append(snapshot(value, ""))
     return digest(facts)
+
+
+def _speaker(ctx: RunContext[Any]) -> str:
+    """The model, the type of output and the agent's fixed instructions, which pydantic-ai has no public way to read."""
+    instructions = [getattr(one, "instruction", one) for one in getattr(ctx.agent, "_instructions", ())]
+    fixed = [one for one in (*instructions, *getattr(ctx.agent, "_system_prompts", ())) if isinstance(one, str)]
+    return digest(ctx.model.model_name, getattr(ctx.agent and ctx.agent.output_type, "__name__", None), fixed)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from jsonschema import Draft202012Validator, exceptions, validators
@@ -38,7 +38,12 @@ class ToolDeclined(NotApplied):
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome.get("message", outcome["kind"]))
-        self.outcome = outcome
+        self.kind, self.outcome = outcome["kind"], outcome
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """On replay, in place of one that was too long to be journaled whole."""
+        return {"kind": "model_retry" if self.kind == "validation_error" else self.kind, "message": str(self)}
 
 
 class ToolError(Exception):
@@ -55,14 +60,29 @@ class _ToolStep(StepDefinition):
         return self.known_by
 
 
+class _ToolCall(Call):
+    async def invoke(self, fn: Callable[..., Any]) -> Any:
+        try:
+            return await super().invoke(fn)
+        except (ModelRetry, ToolFailed) as refusal:
+            if fn in (self.step.fn, self.step.reconcile):
+                raise
+            # From a test's stub, which takes the place of all of `_Tool._make`.
+            kind = "model_retry" if isinstance(refusal, ModelRetry) else "tool_failed"
+            raise ToolDeclined({"kind": kind, "message": refusal.message}) from None
+
+
 async def call_tool(
     place: Place, params: Any, perform: Callable[[Any], Awaitable[Outcome]], *position: object
 ) -> Outcome:
     tool = await _Tool.of(params, perform)
-    call = Call(tool.step, place, tool.args, tool.kwargs, tool.name, *position)
+    call = _ToolCall(tool.step, place, tool.args, tool.kwargs, tool.name, *position)
     try:
         return _to_outcome(await call.run_async())
     except ToolDeclined as declined:
+        if declined.kind == "model_retry" and _has_only(declined.outcome, "message"):
+            # If the tool has no retries left, the attempt fails with this error, and so a redrive makes the call again.
+            raise ModelRetry(str(declined)) from declined
         return declined.outcome
     except Exception as error:
         if isinstance(error, Conflict) and place.attempt.journal.get(call.step_key):
@@ -184,12 +204,16 @@ def _for_failures(policy: Policy | None) -> Policy | None:
 
 
 def _to_result(outcome: Outcome) -> Any:
-    bare = outcome["kind"] == "tool_return" and not any(outcome[key] for key in outcome.keys() - {"kind", "result"})
+    bare = outcome["kind"] == "tool_return" and _has_only(outcome, "result")
     return outcome["result"] if bare and not _is_whole(outcome["result"]) else {_WHOLE: outcome}
 
 
 def _to_outcome(result: Any) -> Outcome:
     return result[_WHOLE] if _is_whole(result) else {"kind": "tool_return", "result": result}
+
+
+def _has_only(outcome: Outcome, key: str) -> bool:
+    return not any(outcome[other] for other in outcome.keys() - {"kind", key})
 
 
 def _is_whole(result: Any) -> bool:

@@ -5,7 +5,7 @@ import httpx2
 import pytest
 from openai import AsyncOpenAI
 from pydantic import BaseModel
-from pydantic_ai import Agent, ModelRetry
+from pydantic_ai import Agent, ModelRetry, Tool, ToolFailed
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -213,3 +213,50 @@ def test_a_handler_given_to_the_run_hears_a_replayed_response_again(rig):
     agent = Dialogue(Call("pay", {}), ConnectionError(), "Done.").agent()
     agent.tool_plain(name="pay")(lambda: "paid")
     assert (rig.run(conversing(agent, event_stream_handler=listen)).result, heard) == ("Done.", [1, 2, 2])
+
+
+@pytest.mark.parametrize("option", ["instructions", "system_prompt"])
+def test_agents_without_names_keep_their_replies_to_one_prompt_in_any_order(rig, option):
+    agents = {name: Dialogue(name).agent(**{option: f"Review the {name}."}) for name in ("style", "safety")}
+
+    async def review():
+        order = sorted(agents, reverse=current_run().attempt == 1)
+        results = await asyncio.gather(*(agents[name].run("The diff") for name in order))
+        fail_first_attempt()
+        return {name: result.output for name, result in zip(order, results, strict=True)}
+
+    assert rig.run(review).result == {"style": "style", "safety": "safety"}
+
+
+def test_conversations_are_still_matched_by_prompt_once_the_instructions_have_changed(rig):
+    asked = []
+
+    async def shout():
+        first = current_run().attempt == 1
+        agent, order = durable(echoing(asked).model, instructions=str(first)), sorted("ab", reverse=first)
+        results = await asyncio.gather(*map(agent.run, order))
+        fail_first_attempt()
+        return [result.output for result in results]
+
+    assert (rig.run(shout).result, len(asked)) == (["A", "B"], 2)
+
+
+def test_a_model_that_an_async_test_overrides_is_not_called(rig):
+    real = Dialogue("Real.")
+    agent = real.agent()
+    RunnerDurability.from_agent(agent).register_model("test", Dialogue("Fake.").model)
+
+    async def test():
+        with agent.override(model="test"):
+            return Harness(rig.app).run(rig.app.agent(conversing(agent)))
+
+    assert (asyncio.run(test()).result, real.requests) == ("Fake.", [])
+
+
+@pytest.mark.parametrize("refusal", [ModelRetry, ToolFailed])
+def test_the_stub_of_a_write_may_refuse_as_the_tool_would(rig, refusal):
+    dialogue = Dialogue(Call("pay", {}), "Sorry.")
+    harness = Harness(rig.app)
+    harness.stub("pay", refusal("Declined."))
+    run = harness.run(rig.app.agent(conversing(dialogue.agent(Tool(lambda: "paid", name="pay")))))
+    assert (run.result, dialogue.told()) == ("Sorry.", ["Declined."])

@@ -341,3 +341,25 @@ def test_the_model_hears_of_an_approval_that_expired(rig):
     run = rig.run(conversing(dialogue.agent(by_step(bank.pay, approval=True, approval_timeout=60))))
     rig.advance(61)
     assert (rig.finish(run.id).result, dialogue.told(), bank.paid) == ("Done.", ["The tool call was denied."], [])
+
+
+def test_a_refusal_too_long_to_be_journaled_whole_still_replays(rig):
+    def build():
+        raise ModelRetry("error " * 30_000)
+
+    dialogue = Dialogue(Call("build", {}), ConnectionError(), "Done.")
+    run = rig.run(conversing(dialogue.agent(build)))
+    assert (run.result, run.attempt) == ("Done.", 2)
+    assert dialogue.told()[0].startswith("error error")
+
+
+def test_a_redrive_makes_the_call_again_that_used_up_the_retries_of_its_tool(rig):
+    replies = [ModelRetry("Closed."), ModelRetry("Closed."), None]
+
+    def order():
+        if refusal := replies.pop(0):
+            raise refusal
+
+    run = rig.run(conversing(Dialogue(Call("order", {}), Call("order", {}), "Done.").agent(order)))
+    assert (run.reason, run.failure.type) == ("not_retryable", "ToolRetriesExceeded")
+    assert (rig.redrive(run).result, replies) == ("Done.", [])
