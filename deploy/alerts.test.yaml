@@ -13,6 +13,8 @@ tests:
       - {series: 'runner_queue_oldest_age_seconds{job="j", instance="a", queue="q"}', values: 20x30}
       - {series: 'runner_attempts_total{job="j", instance="a", agent="pay", outcome="completed"}', values: 0+99x30}
       - {series: 'runner_process_ends_total{job="j", instance="a", cause="crashed"}', values: 0x20 1x10}
+      - {series: 'runner_circuit_open{job="j", instance="a", service="shop"}', values: 1x9 0x20}
+      - {series: 'runner_circuit_parked{job="j", instance="a", service="shop"}', values: 9x30}
       - {series: 'runner_diagnostics_dropped_total{job="j", instance="a"}', values: 7x30}
       - {series: 'runner_diagnostics_contained_total{job="j", instance="a"}', values: 0x30}
     promql_expr_test:
@@ -28,6 +30,8 @@ tests:
       - {series: 'runner_queue_workers{job="j", instance="a", queue="q"}', values: 0x30}
       - {series: 'runner_queue_oldest_age_seconds{job="j", instance="a", queue="q"}', values: 0+60x30}
       - {series: 'runner_process_ends_total{job="j", instance="a", cause="crashed"}', values: 0+1x30}
+      - {series: 'runner_circuit_open{job="j", instance="a", service="shop"}', values: 1x30}
+      - {series: 'runner_circuit_parked{job="j", instance="a", service="shop"}', values: 9x30}
       - {series: 'runner_diagnostics_dropped_total{job="j", instance="a"}', values: 0x30}
       - {series: 'runner_diagnostics_contained_total{job="j", instance="a"}', values: 0+5x30}
     promql_expr_test:
@@ -38,6 +42,7 @@ tests:
           - {labels: '{alertname="RunnerQueueUnserved"}', value: 1}
           - {labels: '{alertname="RunnerDeadLetters"}', value: 1}
           - {labels: '{alertname="RunnerQueueBehind"}', value: 1}
+          - {labels: '{alertname="RunnerCircuitOpen"}', value: 1}
           - {labels: '{alertname="RunnerWorkerUnready"}', value: 1}
           - {labels: '{alertname="RunnerProcessesEnding"}', value: 1}
           - {labels: '{alertname="RunnerLosesDiagnostics"}', value: 1}

@@ -40,7 +40,7 @@ groups:
         for: 15m
         labels: {severity: ticket}
         annotations:
-          summary: "Dead letters: {{ $value }}. See runner dlq list."
+          summary: "Dead letters: {{ $value }}. See runner dlq summary."
 
       - alert: RunnerQueueBehind
         expr: max by (job, queue) (runner_queue_oldest_age_seconds) > 300
@@ -48,6 +48,14 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: Runs on queue {{ $labels.queue }} wait over 5 minutes for a thread.
+
+      - alert: RunnerCircuitOpen
+        # Parked runs are neither ready nor dead, so no other alert sees them.
+        expr: max by (job, service) (runner_circuit_parked) > 0 and max by (job, service) (runner_circuit_open) == 1
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Runs that wait for the service {{ $labels.service }}: {{ $value }}. See runner status."
 
       - alert: RunnerWorkerUnready
         expr: runner_ready == 0

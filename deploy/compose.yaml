@@ -25,12 +25,12 @@ services:
     restart: unless-stopped
 
   worker:
-    build:
+    build: &build
       context: ..
       dockerfile: deploy/Dockerfile
     command: [worker, digest.py, --processes, "2"]
     environment:
-      RUNNER_REDIS_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
+      RUNNER_REDIS_URL: &redis-url redis://:${REDIS_PASSWORD}@redis:6379/0
     volumes:
       - ../examples/digest:/app:ro
     read_only: true
@@ -44,6 +44,19 @@ services:
     depends_on:
       redis:
         condition: service_healthy
+    restart: unless-stopped
+
+  # Add RUNNER_DASHBOARD_TOKEN to deploy/.env, and --profile dashboard before `up`.
+  dashboard:
+    profiles: [dashboard]
+    build: *build
+    command: [dashboard, --host, 0.0.0.0]
+    environment:
+      RUNNER_REDIS_URL: *redis-url
+      RUNNER_DASHBOARD_TOKEN: ${RUNNER_DASHBOARD_TOKEN:-}
+    ports: ["127.0.0.1:9190:9190"]
+    read_only: true
+    cap_drop: [ALL]
     restart: unless-stopped
 
 volumes:

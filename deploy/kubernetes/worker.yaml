@@ -15,6 +15,7 @@ spec:
     spec:
       terminationGracePeriodSeconds: 45 # more than RUNNER_DRAIN_TIMEOUT + 10 s
       automountServiceAccountToken: false
+      shareProcessNamespace: true # the pod's first process then collects those that steps leave behind
       enableServiceLinks: false # or each Service named runner-... would set RUNNER_... variables
       securityContext:
         runAsNonRoot: true

@@ -22,7 +22,7 @@ from tests.rigs.servers import Server, eventually
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 
-DOUBTFUL_APP = """
+TROUBLED_APP = """
 @step(effect="once")
 def pay():
     raise TimeoutError
@@ -30,6 +30,17 @@ def pay():
 @app.agent
 def pays():
     pay()
+
+class Busy(ConnectionError):
+    retry_after = 600
+
+@step(effect="read", service="shop")
+def look_up():
+    raise Busy
+
+@app.agent
+def looks():
+    look_up()
 """
 
 
@@ -56,7 +67,7 @@ def kubernetes():
 def test_its_command_starts_a_worker_that_has_time_to_drain(deployment, project):
     arguments, grace = deployment()
     shutil.copytree(ROOT / "examples/digest", project.folder, dirs_exist_ok=True)
-    project.write_app(DOUBTFUL_APP)
+    project.write_app(TROUBLED_APP)
 
     done = project.run(*arguments, "--burst")
 
@@ -91,16 +102,18 @@ def test_the_images_build_context_holds_all_of_runner(tmp_path):
 
 
 def test_a_worker_exports_every_series_that_an_alert_selects(project):
-    project.write_app(DOUBTFUL_APP)
+    project.write_app(TROUBLED_APP)
     worker = project.start_worker("--http", "0")
-    project.wait(project.client.enqueue("pays"))
+    project.client.enqueue("pays"), project.client.enqueue("looks")
     port = eventually(lambda: re.search(r"Serving /metrics.* port=(\d+)\n", worker.log.read_text()))[1]
 
     def scrape():
         with urlopen(f"http://127.0.0.1:{port}/metrics") as response:
             families = text_string_to_metric_families(response.read().decode())
         samples = [sample for family in families for sample in family.samples]
-        return any(sample.name == "runner_attempts_total" for sample in samples) and samples
+        return {"write_in_doubt", "shop"} <= {
+            value for sample in samples for value in sample.labels.values()
+        } and samples
 
     samples = eventually(scrape)
     for rule in yaml.safe_load(read("alerts.yaml"))["groups"][0]["rules"]:
