@@ -8,6 +8,7 @@ import redis
 from redis.sentinel import MasterNotFoundError
 
 from persistence.errors import StoreRefused, StoreUnavailable
+from persistence.shortcut import Shortcut
 from persistence.urls import pool_for, without_secrets
 
 _PASSING_REPLIES = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "TRYAGAIN", "UNBLOCKED")
@@ -21,6 +22,8 @@ class Connection:
         self.address = address
         self.takes_script_flags = False  # fakeredis does not
         self._revive = revive
+        self._shortcut = Shortcut(client.connection_pool)
+        self.send = self._shortcut.send  # raises redis-py's errors, for `translate`
 
     @classmethod
     def to(cls, url: str, revive: Callable[[], None] | None = None) -> Self:
@@ -47,6 +50,7 @@ class Connection:
             )
         if isinstance(error, redis.ReadOnlyError):
             # A demoted primary keeps its clients. Only a new connection finds the new one.
+            self._shortcut.release_all()
             self.client.connection_pool.disconnect(inuse_connections=False)
             return StoreUnavailable(f"Redis at {self.address} is a read-only replica. Point Runner at the primary.")
         if isinstance(error, MasterNotFoundError):  # its message is a dump of every client's settings
@@ -64,4 +68,5 @@ class Connection:
         )
 
     def close(self) -> None:
+        self._shortcut.release_all()
         self.client.connection_pool.disconnect()

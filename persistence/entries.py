@@ -11,6 +11,8 @@ from persistence.records import Failure, Request, Step, to_datetime
 STEP_EFFECTS = ("read", "idempotent", "once")
 FOR_PEOPLE = ("approval", "question")
 
+_compact = json.JSONEncoder(separators=(",", ":")).encode
+
 Trail = tuple[tuple[str, str], ...]
 """The way from the agent down to a place: for each level, the call that opened it and the place's own id."""
 
@@ -74,7 +76,7 @@ class Entry:
 
     def encode(self) -> str:
         header = {name: value for name, value in vars(self).items() if value is not None and name != "value"}
-        return f"{json.dumps(header, separators=(',', ':'))}\n{self.value}"
+        return f"{_compact(header)}\n{self.value}"
 
     @classmethod
     def decode(cls, text: str) -> Self:

@@ -43,6 +43,3 @@ class Keys:
 
         self.broker = tag + "dramatiq"  # the namespace of Dramatiq's own keys
         self.bell = tag + "bell"  # channel: "queue NAME", "due" or "cancel RUN"
-
-    def as_lua(self) -> str:
-        return "".join(f"local {name.upper()} = '{key}' " for name, key in vars(self).items())

@@ -155,9 +155,12 @@ class Event(dict[str, Any]):
 
     @classmethod
     def decode(cls, run_id: str, agent: str, text: str) -> Self:
-        fields = json.loads(text, object_hook=cls)
+        fields = _decode_event(text)
         at = to_iso(to_datetime(fields["at"]))
         return cls({"kind": fields["kind"], "run": run_id, "agent": agent, **fields, "at": at})
+
+
+_decode_event = json.JSONDecoder(object_hook=Event).decode
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable
 from enum import Enum
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import redis
@@ -13,6 +12,7 @@ import redis
 from persistence.connection import Connection
 from persistence.errors import StoreUnavailable
 from persistence.keys import Keys
+from persistence.linker import link
 from persistence.records import Event, to_microseconds
 
 Argument = str | int
@@ -39,7 +39,7 @@ class Verdict(Enum):
 
 
 class Scripts:
-    """Each script runs behind the key names and the prelude, and answers with a verdict, events and values."""
+    """Each script answers with a verdict, events and values."""
 
     def __init__(self, connection: Connection, keys: Keys) -> None:
         self.on_event: Callable[[Event], None] | None = None
@@ -49,13 +49,15 @@ class Scripts:
         self._source = cache(self._compose)
 
     def call(self, name: str, *arguments: Argument) -> tuple[Verdict, list[Any]]:
-        with self._connection.reach() as client:
-            return self._call(client, name, arguments)
+        try:
+            return self._call(self._connection.send, name, arguments)
+        except redis.RedisError as error:
+            raise self._connection.translate(error) from None
 
     def call_replicated(self, name: str, *arguments: Argument, replicas: int) -> Verdict:
         """Like `call`, but an OK counts only once so many replicas have the change."""
         with self._connection.reach() as client, client.client() as one_connection:  # WAIT is for its own connection
-            verdict, _ = self._call(one_connection, name, arguments)
+            verdict, _ = self._call(one_connection.execute_command, name, arguments)
             if verdict is Verdict.OK and (found := one_connection.wait(replicas, REPLICA_WAIT_MILLISECONDS)) < replicas:
                 raise StoreUnavailable(
                     f"{found} replicas of Redis at {self._connection.address} answered, "
@@ -63,13 +65,13 @@ class Scripts:
                 )
         return verdict
 
-    def _call(self, client: Any, name: str, arguments: tuple[Argument, ...]) -> tuple[Verdict, list[Any]]:
+    def _call(self, send: Callable[..., Any], name: str, arguments: tuple[Argument, ...]) -> tuple[Verdict, list[Any]]:
         source, sha = self._source(name)
         call = (1, self._keys.format, to_microseconds(self.clock_shift), *arguments)
         try:
-            verdict, events, *values = client.evalsha(sha, *call)
+            verdict, events, *values = send("EVALSHA", sha, *call)
         except redis.exceptions.NoScriptError:
-            verdict, events, *values = client.eval(source, *call)
+            verdict, events, *values = send("EVAL", source, *call)
         if self.on_event:
             for event in events:
                 self.on_event(Event.decode(*event))
@@ -77,16 +79,10 @@ class Scripts:
 
     def _compose(self, name: str) -> tuple[str, str]:
         flags = _FLAGS.get(name, KEEPS_GOING_WHEN_FULL) if self._connection.takes_script_flags else ""
-        parts = ("prelude", "circuit_prelude", name) if name.startswith("circuit_") else ("prelude", name)
-        source = flags + self._keys.as_lua() + "".join(map(_read, parts))
+        source = flags + link(name, self._keys)
         return source, hashlib.sha1(source.encode()).hexdigest()
 
 
 def detail(fields: dict[str, Any]) -> str:
-    """An event's own fields, in the form that the prelude's `emit` appends."""
+    """An event's own fields, in the form that Lua's `emit` appends."""
     return f",{json.dumps(fields, separators=(',', ':'))[1:-1]}" if fields else ""
-
-
-@cache
-def _read(name: str) -> str:
-    return (Path(__file__).parent / "lua" / f"{name}.lua").read_text(encoding="utf-8")

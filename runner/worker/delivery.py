@@ -12,6 +12,7 @@ from typing import Any
 from dramatiq import Actor, Consumer, Message, MessageProxy, Worker
 from dramatiq.brokers.redis import RedisBroker, _scripts
 from dramatiq.worker import WorkerThread
+from redis.exceptions import NoScriptError
 
 from persistence.entries import Delivery
 from persistence.errors import StoreUnavailable
@@ -101,10 +102,17 @@ class _Broker(RedisBroker):
     def __init__(self, store: Store, worker: str, slots: Slots) -> None:
         client, namespace = store.connection.client, store.keys.broker
         super().__init__(client=client, namespace=namespace, middleware=[], maintenance_chance=0)  # type: ignore[no-untyped-call]
-        self.scripts["dispatch"] = client.register_script(KEEPS_GOING_WHEN_FULL + _scripts["dispatch"].decode())
+        self._script = client.register_script(KEEPS_GOING_WHEN_FULL + _scripts["dispatch"].decode())
+        self.scripts["dispatch"] = self._dispatch_by_shortcut
         self.broker_id = worker
         self.store = store
         self.slots = slots
+
+    def _dispatch_by_shortcut(self, keys: Sequence[str], args: Sequence[str | int]) -> Any:
+        try:
+            return self.store.connection.send("EVALSHA", self._script.sha, len(keys), *keys, *args)
+        except NoScriptError:
+            return self._script(keys, args)
 
     def declare_queue(self, queue_name: str) -> None:
         self.queues.add(queue_name)

@@ -1,4 +1,4 @@
--- Shared by the scripts that deal with circuits. A circuit with no `state` is closed.
+-- Circuits. One with no `state` is closed.
 
 local SECOND = 1000000
 local LONGEST_PROBE = 120 * SECOND

@@ -1,0 +1,35 @@
+-- A run's journal and fences.
+
+-- Reads a count and that many changes from the arguments. An event is stored only with a field that is new.
+local function apply_changes(run)
+  for _ = 1, tonumber(arg()) do
+    local kind, field, entry, event, detail = arg(), arg(), arg(), arg(), arg()
+    if kind == 'drop' then
+      redis.call('HDEL', JOURNAL .. run.id, field)
+    else
+      local new = redis.call('HSET', JOURNAL .. run.id, field, entry) == 1
+      if kind == 'answer' then close_request(run, field) end
+      if kind ~= 'note' then redis.call('HDEL', run.key, 'crashes') end
+      if new and kind == 'fallback' then redis.call('HINCRBY', run.key, 'degraded', 1) end
+      if new and event ~= '' then emit(run, event, detail) end
+    end
+  end
+end
+
+local function fence_stands(run, step_key, token)
+  local fence = run and redis.call('HGET', FENCES .. run.id, step_key)
+  return fence and string.sub(fence, 1, #token + 1) == token .. ' '
+end
+
+-- An empty entry says that the write did not apply.
+local function lower_fence(run, step_key, entry)
+  redis.call('HDEL', FENCES .. run.id, step_key)
+  if entry ~= '' then
+    redis.call('HSET', JOURNAL .. run.id, step_key, entry)
+    redis.call('HDEL', run.key, 'crashes')
+  end
+  if run.status == 'cancelled' and not in_doubt(run) then
+    unlist_as_dead(run.id)
+    redis.call('ZADD', STATUS .. 'cancelled', int(now), run.id)
+  end
+end

@@ -1,0 +1,23 @@
+-- Reading a run's record, and the guards that transitions begin with.
+
+local KNOWN = {queued = true, running = true, waiting = true, completed = true, cancelled = true, dead = true}
+
+-- nil for a run that is missing or damaged: one bad record must not fail a batch.
+local function load(id)
+  local read = redis.pcall('HMGET', RUN .. id, 'status', 'agent', 'queue', 'attempt', 'token', 'receipt')
+  if read.err or not (KNOWN[read[1]] and read[2] and read[3] and read[4] and tonumber(read[4])) then return nil end
+  return {id = id, key = RUN .. id, status = read[1], agent = read[2], queue = read[3], attempt = tonumber(read[4]),
+          token = read[5], receipt = read[6]}
+end
+
+local function number(run, field) return tonumber(redis.call('HGET', run.key, field) or 0) or 0 end
+
+local function owns(run, token) return run and run.status == 'running' and run.token == token end
+
+local function in_doubt(run) return redis.call('EXISTS', FENCES .. run.id) == 1 end
+
+-- A call whose reply was lost is sent again with the same receipt, and must not act twice.
+local function repeated(run, receipt) return run and run.receipt == receipt end
+
+-- An operator's receipt has its own field, or a worker that took the run at once would overwrite it.
+local function already_ordered(run, receipt) return redis.call('HGET', run.key, 'order_receipt') == receipt end

@@ -1,0 +1,26 @@
+-- Taking a run out of the store.
+
+local function unlist(id)
+  for status in pairs(KNOWN) do redis.call('ZREM', STATUS .. status, id) end
+  for _, index in ipairs({RUNS, INBOX, DUE, LEASES}) do redis.call('ZREM', index, id) end
+  unlist_as_dead(id)
+end
+
+local function erase(id)
+  local enqueue_key = redis.pcall('HGET', RUN .. id, 'key_digest')
+  if type(enqueue_key) == 'string' then redis.call('UNLINK', ENQUEUE_KEY .. enqueue_key) end
+  unlist(id)
+  redis.call('UNLINK', RUN .. id, JOURNAL .. id, FENCES .. id, REQUESTS .. id, HISTORY .. id)
+end
+
+-- For a run that an index names and `load` cannot read.
+local function set_aside(id)
+  if not redis.call('ZSCORE', RUNS, id) then return unlist(id) end
+  if redis.call('EXISTS', RUN .. id) == 1 then redis.call('RENAME', RUN .. id, CORRUPT .. id) end
+  for _, queue in ipairs(redis.call('SMEMBERS', QUEUES)) do
+    redis.call('ZREM', SENT .. queue, id)
+    redis.call('SREM', BEGUN .. queue, id)
+  end
+  unlist(id)
+  emit({id = id, agent = '', attempt = 0}, 'record_set_aside', ',"kept_at":"' .. CORRUPT .. id .. '"')
+end
