@@ -1,20 +1,22 @@
 """JSON as the store takes it: compact, finite and within the limits."""
 
 import json
-from functools import partial
 from typing import Any
-
-from pydantic_core import to_jsonable_python
 
 from persistence.errors import InvalidInput
 
 MAX_BYTES = 8 * 1024 * 1024
 MAX_NESTING = 100
 
-# Models, dates and the like are written as pydantic writes them.
-_encoder = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=partial(to_jsonable_python, by_alias=True)
-)
+
+def _as_pydantic_writes(value: object) -> Any:
+    """For models, dates and the like."""
+    from pydantic_core import to_jsonable_python  # a supervisor stores none, and stays smaller without it
+
+    return to_jsonable_python(value, by_alias=True)
+
+
+_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_pydantic_writes)
 
 
 def encode(value: object, what: str) -> str:

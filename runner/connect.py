@@ -2,11 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from persistence.connection import Connection
 from persistence.embedded import EmbeddedServer
 from persistence.store import Store
-from runner.settings import Settings
+
+if TYPE_CHECKING:
+    from runner.settings import Settings
+    from runner.worker.messages import WorkerSettings
+
+PATIENCE_SECONDS = 2.0  # for a command, which has a person waiting
 
 
 @dataclass(frozen=True)
@@ -15,7 +21,7 @@ class OpenStore:
     close: Callable[[], None]
 
 
-def open_store(settings: Settings, *, create: bool) -> OpenStore:
+def open_store(settings: "Settings | WorkerSettings", *, create: bool) -> OpenStore:
     """Starts the embedded server if there is no URL, and says nothing to Redis yet."""
     if settings.redis_url:
         connection = Connection.to(settings.redis_url)

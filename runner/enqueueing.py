@@ -9,7 +9,7 @@ from persistence.errors import Conflict, InvalidInput, StoreUnavailable
 from persistence.persister import RunPersister
 from persistence.scripts import Verdict
 from persistence.store import EnqueueKey
-from runner.execution.codec import digest
+from runner.digests import digest
 
 BATCH_RUNS = 250
 BATCH_CHARACTERS = 4 * 1024 * 1024

@@ -12,12 +12,10 @@ from persistence.errors import InvalidInput
 from persistence.persister import RunPersister
 from persistence.queries import Queries
 from persistence.store import Store
-from runner.connect import OpenStore, open_store
+from runner.connect import PATIENCE_SECONDS, OpenStore, open_store
 from runner.settings import Settings
 
 T = TypeVar("T")
-
-PATIENCE_SECONDS = 2.0
 
 
 class Session:

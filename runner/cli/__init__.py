@@ -2,35 +2,31 @@
 
 import os
 import sys
+from pkgutil import resolve_name
 from typing import NoReturn
 
 import typer
 
 from persistence.errors import InvalidInput, RunnerError, StoreUnavailable
-from runner.cli import dashboard, dlq, doctor, enqueue, inbox, runs, worker
 from runner.cli.output import Exit, say
 
-cli = typer.Typer(
-    help="Run AI agents durably, and triage the runs that fail.",
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-cli.command()(worker.worker)
-cli.command()(enqueue.enqueue)
-cli.command()(runs.show)
-cli.command("list")(runs.list_runs)
-cli.command()(runs.events)
-cli.command()(runs.status)
-cli.command()(runs.cancel)
-cli.command()(inbox.inbox)
-cli.command()(inbox.approve)
-cli.command()(inbox.deny)
-cli.command(context_settings={"ignore_unknown_options": True})(inbox.answer)  # -5 is an answer, not an option
-cli.command()(dashboard.dashboard)
-cli.command()(doctor.doctor)
-cli.add_typer(dlq.commands, name="dlq")
+# Each command's module in this package, and its function or group there.
+COMMANDS = {
+    "worker": "worker:worker",
+    "enqueue": "enqueue:enqueue",
+    "show": "runs:show",
+    "list": "runs:list_runs",
+    "events": "runs:events",
+    "status": "runs:status",
+    "cancel": "runs:cancel",
+    "inbox": "inbox:inbox",
+    "approve": "inbox:approve",
+    "deny": "inbox:deny",
+    "answer": "inbox:answer",
+    "dashboard": "dashboard:dashboard",
+    "doctor": "doctor:doctor",
+    "dlq": "dlq:commands",
+}
 
 
 def main() -> NoReturn:
@@ -40,7 +36,7 @@ def main() -> NoReturn:
 def run(arguments: list[str]) -> int:
     """Carry out a command line, and return its exit code."""
     try:
-        code: int | None = cli(
+        code: int | None = _parser(arguments)(
             [*arguments, "--help"] if arguments in ([], ["dlq"]) else arguments,
             prog_name="runner",
             standalone_mode=False,
@@ -66,3 +62,22 @@ def exit_code(error: RunnerError) -> Exit:
     if isinstance(error, StoreUnavailable):
         return Exit.UNREACHABLE
     return Exit.BAD_INPUT if isinstance(error, InvalidInput) else Exit.REFUSED
+
+
+def _parser(arguments: list[str]) -> typer.Typer:
+    """With only the command that is asked for, if that is known: importing the others is slow and takes memory."""
+    parser = typer.Typer(
+        help="Run AI agents durably, and triage the runs that fail.",
+        callback=lambda: None,  # else Typer would take a lone command for the whole program
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        command = resolve_name(f"runner.cli.{COMMANDS[name]}")
+        if isinstance(command, typer.Typer):
+            parser.add_typer(command, name=name)
+        else:  # -5 is an answer, not an option
+            parser.command(name, context_settings={"ignore_unknown_options": name == "answer"})(command)
+    return parser

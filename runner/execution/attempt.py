@@ -6,7 +6,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 from persistence.entries import Change, Claim, Entry
@@ -16,8 +15,6 @@ from persistence.scripts import Verdict
 from runner.execution.caught import CaughtErrors
 from runner.execution.journal import Journal
 from runner.execution.signals import Abandoned, Failing, HandBack, Stop
-
-log_context: ContextVar[dict[str, Any] | None] = ContextVar("runner_log_context", default=None)
 
 
 class Attempt:

@@ -11,9 +11,10 @@ from persistence import payload
 from persistence.entries import Entry, Fence
 from persistence.errors import Conflict, InvalidInput
 from recovery.errors import ReplayDiverged
+from runner.digests import digest
 from runner.execution import effects
 from runner.execution.circuits import through_circuit
-from runner.execution.codec import digest, preview, snapshot
+from runner.execution.codec import preview, snapshot
 from runner.execution.definition import StepDefinition
 from runner.execution.divergence import explain_change, refuse_if_in_doubt
 from runner.execution.in_flight import run_blocking, run_shielded

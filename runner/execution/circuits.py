@@ -9,7 +9,7 @@ from persistence.scripts import Verdict
 from recovery.categories import TRANSIENT
 from recovery.causes import describe
 from recovery.retry import asked_delay
-from runner.execution.codec import digest
+from runner.digests import digest
 from runner.execution.signals import Abandoned, Suspended
 from runner.execution.waits import ID_CHARACTERS
 

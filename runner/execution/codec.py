@@ -1,8 +1,6 @@
 """Between Python values and the JSON that is stored for them. Nothing is ever pickled."""
 
-import hashlib
 import inspect
-import json
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
@@ -12,12 +10,12 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from persistence import payload
 from persistence.errors import InvalidInput
+from runner.digests import canonical, digest
 
 PREVIEW_CHARACTERS = 500
 
 _CONFIG = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
 _SCALARS = (str, int, float, bool, type(None))
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 class Codec:
@@ -82,7 +80,7 @@ def snapshot(value: Any, what: str, depth: int = 0) -> Any:
     if isinstance(value, list | tuple):
         return [snapshot(item, what, depth + 1) for item in value]
     if isinstance(value, set | frozenset):  # a set's order differs from one process to the next
-        return sorted((snapshot(item, what, depth + 1) for item in value), key=_canonical)
+        return sorted((snapshot(item, what, depth + 1) for item in value), key=canonical)
     try:
         if isinstance(value, Iterator):
             raise TypeError("reading it would use it up")
@@ -94,17 +92,13 @@ def snapshot(value: Any, what: str, depth: int = 0) -> Any:
     return snapshot(opened, what, depth)
 
 
-def digest(*parts: Any) -> str:
-    return hashlib.blake2b(_canonical(parts).encode(), digest_size=16).hexdigest()
-
-
 def preview(value: Any) -> Any:
     """A snapshot, cut short if it is long. A conversation would otherwise be stored again with each model call."""
-    text = value if isinstance(value, str) else _canonical(value)
+    text = value if isinstance(value, str) else canonical(value)
     if len(text) <= PREVIEW_CHARACTERS:
         return value
     return f"{text[:PREVIEW_CHARACTERS]}... ({len(text)} characters, {digest(text)[:8]})"
 
 
 def _as_key(key: Any) -> str:
-    return key if isinstance(key, str) else _canonical(key)
+    return key if isinstance(key, str) else canonical(key)

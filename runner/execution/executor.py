@@ -17,12 +17,13 @@ from persistence.scripts import Verdict
 from recovery.errors import RunTimeout, SuspendFailed, UnknownAgent, WorkerLost
 from recovery.queued_failure import DEFAULT_RETRY, FailedAttempt, QueuedFailureRecovery
 from runner.execution.agent import Agent
-from runner.execution.attempt import Attempt, log_context
+from runner.execution.attempt import Attempt
 from runner.execution.carriers import lineage_of
 from runner.execution.modes import wait_on_loop
 from runner.execution.place import Place, current_place
 from runner.execution.signals import Abandoned, Failing, HandBack, InDoubt, StillInDoubt, Stop, Suspended
 from runner.execution.waits import announcements
+from runner.log_context import log_context
 
 DURATIONS_KEPT = 100_000
 

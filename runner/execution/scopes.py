@@ -9,8 +9,9 @@ from typing import Any
 from persistence.entries import Entry
 from recovery.errors import Lineage
 from recovery.retry import Retry
+from runner.digests import digest
 from runner.execution.carriers import NodeException
-from runner.execution.codec import digest, preview
+from runner.execution.codec import preview
 from runner.execution.divergence import refuse_if_members_lost
 from runner.execution.isolation import Policy, Site
 from runner.execution.modes import Mode

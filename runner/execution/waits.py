@@ -9,7 +9,8 @@ from persistence.entries import Change, Entry, asked_field
 from persistence.errors import InvalidInput
 from persistence.records import to_microseconds
 from recovery.errors import ApprovalDenied, ApprovalExpired
-from runner.execution.codec import Codec, digest, preview
+from runner.digests import digest
+from runner.execution.codec import Codec, preview
 from runner.execution.divergence import refuse_if_diverged
 from runner.execution.journal import Journal
 from runner.execution.modes import Mode

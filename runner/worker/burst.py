@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from persistence.store import Store
-from runner.settings import Settings
+from runner.worker.messages import WorkerSettings
 
 _WORDS = {"completed": "completed", "dead": "dead", "requeued": "retried"}
 _WORDS_IF_ANY = {"degraded": "isolated", "waiting": "suspended"}
@@ -16,7 +16,7 @@ _ADVICE = {"dead": "runner dlq summary", "waiting": "runner inbox"}
 class Burst:
     """The methods that show something may block on the terminal, so the daemon calls them through an outbox."""
 
-    def __init__(self, store: Store, settings: Settings, queues: Sequence[str]) -> None:
+    def __init__(self, store: Store, settings: WorkerSettings, queues: Sequence[str]) -> None:
         self._store = store
         self._settings = settings
         self._queues = queues

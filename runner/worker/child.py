@@ -14,11 +14,10 @@ from multiprocessing.connection import Connection
 
 from persistence.errors import RunnerError
 from runner.execution.modes import loop_answers
-from runner.settings import Settings
 from runner.worker import logs
 from runner.worker.exiting import Exit
 from runner.worker.loading import load_app
-from runner.worker.messages import Command, Orders
+from runner.worker.messages import Command, Orders, WorkerSettings
 from runner.worker.outbox import Outbox, flush
 from runner.worker.process import FLUSH_SECONDS, WorkerProcess
 
@@ -27,7 +26,7 @@ log = logging.getLogger("runner")
 REPORT_SECONDS = 0.2
 DRAINING_REPORT_SECONDS = 0.02
 
-Inbox = queue.SimpleQueue[Settings | Command]
+Inbox = queue.SimpleQueue[WorkerSettings | Command]
 
 
 def main(descriptor: int) -> None:
@@ -41,9 +40,9 @@ def main(descriptor: int) -> None:
     outboxes = [logs.queue_all_logging(), terminal := Outbox("terminal")]
     try:
         app = load_app(orders.app)
-        _tell(line, _without_subclass(app.settings))
+        _tell(line, WorkerSettings.of(app.settings))
         settings = inbox.get()
-        assert isinstance(settings, Settings)
+        assert isinstance(settings, WorkerSettings)
         logs.log_to_stderr(settings, orders)
         signal.signal(signal.SIGTERM, lambda *_: inbox.put(Command.DRAIN))
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
@@ -61,11 +60,6 @@ def main(descriptor: int) -> None:
     terminal.post(sys.stdout.flush)
     flush(outboxes, FLUSH_SECONDS)
     leaving.arm()
-
-
-def _without_subclass(settings: Settings) -> Settings:
-    """To unpickle a class of the app's, the supervisor would have to import the app."""
-    return Settings.model_construct(**{name: getattr(settings, name) for name in Settings.model_fields})
 
 
 def _serve(process: WorkerProcess, line: Connection, inbox: Inbox, drain_timeout: float) -> None:

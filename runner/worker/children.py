@@ -14,8 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from persistence.errors import RunnerError
-from runner.settings import Settings
-from runner.worker.messages import Command, Orders, Report
+from runner.worker.messages import Command, Orders, Report, WorkerSettings
 
 LAST_WORDS_SECONDS = 0.2
 
@@ -30,7 +29,7 @@ class Ended:
         return f"was ended by signal {-self.code} ({signal.strsignal(-self.code)})"
 
 
-News = Settings | RunnerError | Report | Ended
+News = WorkerSettings | RunnerError | Report | Ended
 
 
 class Child:
@@ -64,7 +63,7 @@ class Child:
         """Or is starting in order to."""
         return not (self.suspects or (self.report and self.report.leaving))
 
-    def send(self, message: Orders | Settings | Command) -> None:
+    def send(self, message: Orders | WorkerSettings | Command) -> None:
         with suppress(OSError):  # its end is on its way
             self._line.send(message)
 

@@ -11,15 +11,13 @@ from functools import partial
 from persistence.errors import StoreUnavailable
 from persistence.persister import RunPersister
 from persistence.store import Store
-from runner.connect import open_store
+from runner.connect import PATIENCE_SECONDS, open_store
 from runner.doctor import check_server
 from runner.names import to_address
-from runner.session import PATIENCE_SECONDS
-from runner.settings import Settings
 from runner.worker import logs
 from runner.worker.burst import Burst
 from runner.worker.exiting import Exit
-from runner.worker.messages import Orders
+from runner.worker.messages import Orders, WorkerSettings
 from runner.worker.outbox import Outbox, flush
 from runner.worker.supervisor import Supervisor
 
@@ -62,7 +60,7 @@ def serve(app: str, queues: Sequence[str], processes: int, threads: int, *, burs
     leaving.arm()
 
 
-def _open(settings: Settings, stack: ExitStack) -> Store:
+def _open(settings: WorkerSettings, stack: ExitStack) -> Store:
     """Unlike any later outage, one at the start is an error: it is most likely a wrong URL."""
     opened = open_store(settings, create=True)
     stack.callback(opened.close)

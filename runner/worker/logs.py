@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from functools import partial, partialmethod
 
 from persistence._diagnostics import Logger, losses
-from runner.execution.attempt import log_context
-from runner.settings import Settings
+from runner.log_context import log_context
 from runner.worker.log_formats import HumanFormatter, JsonFormatter
-from runner.worker.messages import Orders
+from runner.worker.messages import Orders, WorkerSettings
 from runner.worker.outbox import Outbox
 
 
@@ -39,7 +38,7 @@ def queue_all_logging() -> Outbox:
     return outbox
 
 
-def log_to_stderr(settings: Settings, orders: Orders) -> None:
+def log_to_stderr(settings: WorkerSettings, orders: Orders) -> None:
     """The default, for an app that has set up no logging of its own."""
     if not logging.root.handlers:
         handler = _SharedStderr(orders.log_lock)

@@ -1,12 +1,13 @@
 """What the supervisor and a child say to each other.
 
-The child gets its `Orders`, loads the app, and answers with the app's `Settings` or with a `RunnerError`. The
-supervisor says which `Settings` hold. From then on the child sends `Report`s, and may get a `Command`.
+The child gets its `Orders`, loads the app, and answers with its `WorkerSettings` or with a `RunnerError`. The
+supervisor says which settings hold. From then on the child sends `Report`s, and may get a `Command`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from enum import Enum
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 from persistence.scripts import Verdict
 
@@ -20,6 +21,27 @@ class Orders:
     log_lock: int  # a file descriptor
     worker: str = ""
     suspects: tuple[str, ...] = ()  # if there are any, the child makes one attempt of each, and exits
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    """Plain values. To unpickle the app's `Settings`, the supervisor would have to import pydantic, or even the app."""
+
+    redis_url: str | None = field(repr=False)
+    namespace: str
+    data_dir: Path
+    lease: float
+    retention: float
+    store_wait: float
+    drain_timeout: float
+    fence_replicas: int
+    log_format: str
+    log_level: str
+    http: str | None
+
+    @classmethod
+    def of(cls, settings: object) -> Self:
+        return cls(*(getattr(settings, one.name) for one in fields(cls)))
 
 
 class Command(Enum):

@@ -18,10 +18,9 @@ from recovery.reaper import Reaper
 from runner.app import App
 from runner.connect import open_store
 from runner.execution.executor import Executor
-from runner.settings import Settings
 from runner.worker.delivery import Deliverer
 from runner.worker.logs import QueuedLogger
-from runner.worker.messages import Orders, Outcome, Report
+from runner.worker.messages import Orders, Outcome, Report, WorkerSettings
 from runner.worker.observers import Observers
 from runner.worker.outbox import flush
 from runner.worker.quarantine import SUSPECT_AT_CRASHES, Cell
@@ -42,7 +41,7 @@ _OUTCOMES = {"run_completed": "completed", "run_waiting": "waiting", "run_releas
 class WorkerProcess:
     """It rides out any outage of the store, one at its start included."""
 
-    def __init__(self, app: App, settings: Settings, orders: Orders) -> None:
+    def __init__(self, app: App, settings: WorkerSettings, orders: Orders) -> None:
         worker, queues, suspects = orders.worker, orders.queues, orders.suspects
         threads = len(suspects) or orders.threads
         self.info = WorkerInfo(worker, socket.gethostname(), os.getpid(), threads, [*queues], [*app._agents])

@@ -12,9 +12,8 @@ from dataclasses import replace
 from persistence.errors import InvalidInput, RunnerError, StoreUnavailable
 from persistence.scripts import Verdict
 from persistence.store import Store
-from runner.settings import Settings
 from runner.worker.children import Child, Ended, News
-from runner.worker.messages import Command, Orders, Report
+from runner.worker.messages import Command, Orders, Report, WorkerSettings
 from runner.worker.quarantine import MOST_CELLS, Suspects
 from runner.worker.tally import Tally
 
@@ -36,7 +35,7 @@ class Supervisor:
     def __init__(self, orders: Orders, processes: int) -> None:
         self.children: list[Child] = []
         self.tally = Tally()
-        self.app_settings: Settings | None = None  # known once a child has loaded the app
+        self.app_settings: WorkerSettings | None = None  # known once a child has loaded the app
         self.failure: RunnerError | None = None  # why it gave up
         self.ticked_at = time.monotonic()
         self._orders = orders
@@ -130,7 +129,7 @@ class Supervisor:
 
     def _hear(self, child: Child, news: News) -> None:
         match news:
-            case Settings():
+            case WorkerSettings():
                 self.app_settings = self.app_settings or news
                 self._loaded.append(child)
             case RunnerError():

@@ -10,8 +10,9 @@ from pydantic_ai import RunContext
 
 from persistence.entries import Change, Entry
 from persistence.errors import InvalidInput
+from runner.digests import digest
 from runner.execution import divergence
-from runner.execution.codec import digest, snapshot
+from runner.execution.codec import snapshot
 from runner.execution.modes import AWAITING
 from runner.execution.place import Place
 

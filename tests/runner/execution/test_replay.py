@@ -99,7 +99,8 @@ def test_self_and_ignored_arguments_do_not_identify_a_call(rig):
 def test_set_in_a_model_identifies_a_call_alike_in_every_process():
     source = """
 from pydantic import BaseModel
-from runner.execution.codec import digest, snapshot
+from runner.digests import digest
+from runner.execution.codec import snapshot
 class Tags(BaseModel):
     tags: set[str]
 print(digest(snapshot(Tags(tags=set("abcdefgh")), "")))

@@ -1,0 +1,11 @@
+"""Short names for JSON values, equal for equal values in any process. Stored journals depend on them."""
+
+import hashlib
+import json
+from typing import Any
+
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.blake2b(canonical(parts).encode(), digest_size=16).hexdigest()
