@@ -37,13 +37,13 @@ def main(descriptor: int) -> None:
     orders: Orders = line.recv()
     threading.Thread(target=_listen, args=[line, inbox], name="runner-supervisor", daemon=True).start()
 
-    outboxes = [logs.queue_all_logging(), terminal := Outbox("terminal")]
+    outboxes = [log_outbox := logs.queue_all_logging(), terminal := Outbox("terminal")]
     try:
         app = load_app(orders.app)
         _tell(line, WorkerSettings.of(app.settings))
         settings = inbox.get()
         assert isinstance(settings, WorkerSettings)
-        logs.log_to_stderr(settings, orders)
+        logs.log_to_stderr(settings, orders, log_outbox)
         signal.signal(signal.SIGTERM, lambda *_: inbox.put(Command.DRAIN))
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
         process = WorkerProcess(app, settings, orders)

@@ -30,7 +30,7 @@ FLUSH_SECONDS = 2.0
 
 def serve(app: str, queues: Sequence[str], processes: int, threads: int, *, burst: bool, http: str | None) -> None:
     leaving = Exit()
-    outboxes = [logs.queue_all_logging(), terminal := Outbox("terminal")]
+    outboxes = [log_outbox := logs.queue_all_logging(), terminal := Outbox("terminal")]
     with ExitStack() as stack:
         log_lock = stack.enter_context(tempfile.TemporaryFile())
         stack.callback(flush, outboxes, FLUSH_SECONDS)  # while the lock is open, or the last lines are lost
@@ -44,7 +44,7 @@ def serve(app: str, queues: Sequence[str], processes: int, threads: int, *, burs
         while not (supervisor.app_settings or supervisor.finished):
             supervisor.tick(TICK_SECONDS)
         if settings := supervisor.app_settings:
-            logs.log_to_stderr(settings, orders)
+            logs.log_to_stderr(settings, orders, log_outbox)
             store = _open(settings, opened)
             if address := http or settings.http:
                 from runner.worker.endpoints import serve_endpoints

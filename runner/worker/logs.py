@@ -38,10 +38,10 @@ def queue_all_logging() -> Outbox:
     return outbox
 
 
-def log_to_stderr(settings: WorkerSettings, orders: Orders) -> None:
+def log_to_stderr(settings: WorkerSettings, orders: Orders, outbox: Outbox) -> None:
     """The default, for an app that has set up no logging of its own."""
     if not logging.root.handlers:
-        handler = _SharedStderr(orders.log_lock)
+        handler = _SharedStderr(orders.log_lock, outbox)
         handler.setFormatter(JsonFormatter() if settings.log_format == "json" else HumanFormatter())
         logging.root.addHandler(handler)
         logging.root.setLevel(logging.CRITICAL if orders.quiet else settings.log_level.upper())
@@ -51,15 +51,23 @@ def log_to_stderr(settings: WorkerSettings, orders: Orders) -> None:
 class _SharedStderr(logging.Handler):
     """A long line reaches a pipe in pieces, so a worker's processes take turns. The lock of a killed one is dropped."""
 
-    def __init__(self, lock: int) -> None:
+    def __init__(self, lock: int, outbox: Outbox) -> None:
         super().__init__()
         self._turn = lock
+        self._outbox = outbox
+        self._lines: list[str] = []
+        os.register_at_fork(after_in_child=lambda: self._lines.clear())
 
     def emit(self, record: logging.LogRecord) -> None:
-        line = f"{self.format(record)}\n"
+        self._lines.append(f"{self.format(record)}\n")
+        if len(self._lines) == 1:
+            self._outbox.defer(self._write)  # one write for all the records that wait
+
+    def _write(self) -> None:
+        lines, self._lines = self._lines, []
         fcntl.lockf(self._turn, fcntl.LOCK_EX)
         try:
-            sys.stderr.write(line)
+            sys.stderr.write("".join(lines))
             sys.stderr.flush()
         finally:
             fcntl.lockf(self._turn, fcntl.LOCK_UN)

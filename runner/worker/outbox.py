@@ -10,6 +10,7 @@ from persistence._diagnostics import losses
 
 CAPACITY = 10_000
 CAPACITY_CHARACTERS = 64 * 1024 * 1024
+GATHER_SECONDS = 0.01
 
 
 class Outbox:
@@ -18,7 +19,8 @@ class Outbox:
     def __init__(self, name: str) -> None:
         self._calls = queue.SimpleQueue[tuple[contextvars.Context, Callable[[], object], int]]()
         self._characters = 0
-        threading.Thread(target=self._serve, name=f"runner-{name}", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name=f"runner-{name}", daemon=True)
+        self._thread.start()
 
     def post(self, call: Callable[[], object], characters: int = 0) -> None:
         """Takes no lock, so it is safe in a signal handler or a finalizer. The price is limits that are not exact."""
@@ -28,10 +30,17 @@ class Outbox:
             self._characters += characters
             self._calls.put((contextvars.copy_context(), call, characters))
 
+    def defer(self, call: Callable[[], object]) -> None:
+        """From one of its calls: make `call` after those that wait now. From anywhere else: make it at once."""
+        if threading.current_thread() is self._thread:
+            self._calls.put((contextvars.Context(), call, 0))
+        else:
+            call()
+
     def mark(self) -> threading.Event:
-        """An event that is set once all that was posted so far is done."""
+        """An event that is set once all that was posted so far is done, with what it deferred."""
         reached = threading.Event()
-        self._calls.put((contextvars.Context(), reached.set, 0))
+        self._calls.put((contextvars.Context(), lambda: self.defer(reached.set), 0))
         return reached
 
     def _serve(self) -> None:
@@ -43,6 +52,8 @@ class Outbox:
                 losses.count("contained")
             self._characters -= characters
             del context, call
+            if self._calls.empty():
+                time.sleep(GATHER_SECONDS)  # to wake for each call would take the GIL from the runs each time
 
 
 def flush(outboxes: Iterable[Outbox], seconds: float) -> None:
