@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from enum import Enum
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import redis
 
@@ -38,11 +38,23 @@ class Verdict(Enum):
     UNAVAILABLE = "unavailable"  # the persister's word: the store did not answer
 
 
+class Emitted(NamedTuple):
+    """An event that a script has just stored. Most are only counted, so they are decoded on demand."""
+
+    kind: str
+    run_id: str
+    agent: str
+    text: str
+
+    def decode(self) -> Event:
+        return Event.decode(self.run_id, self.agent, self.text)
+
+
 class Scripts:
     """Each script answers with a verdict, events and values."""
 
     def __init__(self, connection: Connection, keys: Keys) -> None:
-        self.on_event: Callable[[Event], None] | None = None
+        self.on_event: Callable[[Emitted], None] | None = None
         self.clock_shift = 0.0  # seconds; tests move the store's clock with it
         self._connection = connection
         self._keys = keys
@@ -74,7 +86,7 @@ class Scripts:
             verdict, events, *values = send("EVAL", source, *call)
         if self.on_event:
             for event in events:
-                self.on_event(Event.decode(*event))
+                self.on_event(Emitted(*event))
         return Verdict(verdict), values
 
     def _compose(self, name: str) -> tuple[str, str]:

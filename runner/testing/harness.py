@@ -133,7 +133,7 @@ class Harness:
         return then_raise(fn if after else lambda *_, **__: None, lambda: attempt.halt(_Crashed(started.name)))
 
     def _attempt(self, run_id: str) -> None:
-        self._store.scripts.on_event = self._unobserved.append
+        self._store.scripts.on_event = lambda emitted: self._unobserved.append(emitted.decode())
         if isinstance(outcome := self._executor.execute(run_id), _Crashed):
             lost = WorkerLost(f"The test crashed the worker at step {outcome}.")
             self._recovery.recover(FailedAttempt(self._executor.last.lease, lost))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from persistence.records import Event
+from persistence.scripts import Emitted
 from runner.app import Observer
 from runner.execution.modes import wait_on_loop
 from runner.execution.place import current_place
@@ -21,10 +22,10 @@ class Observers:
         self._observers = observers
         self.outboxes = [Outbox("observer") for _ in observers]
 
-    def notify(self, event: Event) -> None:
+    def notify(self, emitted: Emitted) -> None:
         for (kind, observer), outbox in zip(self._observers, self.outboxes, strict=True):
-            if kind in ("*", event["kind"]):
-                outbox.post(partial(_observe, observer, event))
+            if kind in ("*", emitted.kind):
+                outbox.post(partial(_observe, observer, emitted))
 
 
 def observe(observer: Observer, event: Event) -> None:
@@ -32,10 +33,10 @@ def observe(observer: Observer, event: Event) -> None:
         wait_on_loop(result)
 
 
-def _observe(observer: Observer, event: Event) -> None:
+def _observe(observer: Observer, emitted: Emitted) -> None:
     current_place.set(None)  # a step that it calls is no part of the run
     try:
-        observe(observer, event)
+        observe(observer, emitted.decode())
     except BaseException:
-        log.exception("An observer raised", extra={"run": event.get("run"), "kind": event.get("kind")})
+        log.exception("An observer raised", extra={"run": emitted.run_id, "kind": emitted.kind})
         raise

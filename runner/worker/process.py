@@ -12,7 +12,8 @@ from persistence._diagnostics import Logger, losses
 from persistence.entries import Company
 from persistence.errors import StoreUnavailable
 from persistence.persister import RunPersister
-from persistence.records import Event, WorkerInfo
+from persistence.records import WorkerInfo
+from persistence.scripts import Emitted
 from recovery.queued_failure import QueuedFailureRecovery
 from recovery.reaper import Reaper
 from runner.app import App
@@ -134,11 +135,14 @@ class WorkerProcess:
         with suppress(StoreUnavailable):
             self._store.housekeeping.forget_workers(leaving=self.info.id)
 
-    def _on_event(self, event: Event) -> None:
-        if outcome := _OUTCOMES.get(event["kind"]) or event.get("outcome"):
-            category = event["caught_exception"]["category"] if "caught_exception" in event else None
-            self._outcomes.append(Outcome(event["agent"], outcome, event.get("reason") or "", category or ""))
-        self._observers.notify(event)
+    def _on_event(self, emitted: Emitted) -> None:
+        if outcome := _OUTCOMES.get(emitted.kind):
+            self._outcomes.append(Outcome(emitted.agent, outcome, "", ""))
+        elif emitted.kind == "failure_isolated":
+            event = emitted.decode()
+            category = event.caught_exception.category
+            self._outcomes.append(Outcome(emitted.agent, event.outcome, event.get("reason") or "", category or ""))
+        self._observers.notify(emitted)
 
 
 def _take_all(items: deque[T]) -> list[T]:

@@ -145,7 +145,7 @@ def test_a_transition_from_the_wrong_state_changes_nothing(store, state):
 def test_a_transition_sent_twice_acts_once_and_stores_its_event_once(store, name, state):
     it = stage(store, state)
     before, history, heard = dump(store), kinds(store, it.lease.run_id), []
-    store.scripts.on_event = heard.append
+    store.scripts.on_event = lambda emitted: heard.append(emitted.decode())
 
     first = TRANSITIONS[name](store, it)
     once = dump(store)

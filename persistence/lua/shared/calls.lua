@@ -28,5 +28,5 @@ local function emit(run, kind, detail)
   local event = '{"kind":"' .. kind .. '","attempt":' .. int(run.attempt) .. ',"at":' .. int(now) .. (detail or '') .. '}'
   if run.status then redis.pcall('RPUSH', HISTORY .. run.id, event) end -- a damaged history must not stop its run
   redis.call('XADD', EVENTS, 'MAXLEN', '~', EVENTS_KEPT, '*', 'run', run.id, 'agent', run.agent, 'event', event)
-  emitted[#emitted + 1] = {run.id, run.agent, event}
+  emitted[#emitted + 1] = {kind, run.id, run.agent, event}
 end
