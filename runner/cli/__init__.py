@@ -2,31 +2,11 @@
 
 import os
 import sys
-from pkgutil import resolve_name
+from collections.abc import Callable
 from typing import NoReturn
-
-import typer
 
 from persistence.errors import InvalidInput, RunnerError, StoreUnavailable
 from runner.cli.output import Exit, say
-
-# Each command's module in this package, and its function or group there.
-COMMANDS = {
-    "worker": "worker:worker",
-    "enqueue": "enqueue:enqueue",
-    "show": "runs:show",
-    "list": "runs:list_runs",
-    "events": "runs:events",
-    "status": "runs:status",
-    "cancel": "runs:cancel",
-    "inbox": "inbox:inbox",
-    "approve": "inbox:approve",
-    "deny": "inbox:deny",
-    "answer": "inbox:answer",
-    "dashboard": "dashboard:dashboard",
-    "doctor": "doctor:doctor",
-    "dlq": "dlq:commands",
-}
 
 
 def main() -> NoReturn:
@@ -35,49 +15,23 @@ def main() -> NoReturn:
 
 def run(arguments: list[str]) -> int:
     """Carry out a command line, and return its exit code."""
+    from runner.cli.parsing import carry_out  # a supervisor does without Typer
+
+    return exit_code_of(lambda: carry_out(arguments))
+
+
+def exit_code_of(command: Callable[[], int | None]) -> int:
     try:
-        code: int | None = _parser(arguments)(
-            [*arguments, "--help"] if arguments in ([], ["dlq"]) else arguments,
-            prog_name="runner",
-            standalone_mode=False,
-        )
+        code = command()
         sys.stdout.flush()
     except RunnerError as error:
         say(f"Error: {error}")
-        return exit_code(error)
-    except typer.Abort:
-        say("Nothing was changed.")
-        return Exit.REFUSED
-    except typer.TyperException as error:
-        context = getattr(error, "ctx", None)
-        say(f"Error: {error.format_message()}\nSee '{context.command_path if context else 'runner'} --help'.")
-        return Exit.BAD_INPUT
+        if isinstance(error, StoreUnavailable):
+            return Exit.UNREACHABLE
+        return Exit.BAD_INPUT if isinstance(error, InvalidInput) else Exit.REFUSED
+    except KeyboardInterrupt:
+        return 130
     except BrokenPipeError:  # as after `| head`; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.DONE
     return code or Exit.DONE
-
-
-def exit_code(error: RunnerError) -> Exit:
-    if isinstance(error, StoreUnavailable):
-        return Exit.UNREACHABLE
-    return Exit.BAD_INPUT if isinstance(error, InvalidInput) else Exit.REFUSED
-
-
-def _parser(arguments: list[str]) -> typer.Typer:
-    """With only the command that is asked for, if that is known: importing the others is slow and takes memory."""
-    parser = typer.Typer(
-        help="Run AI agents durably, and triage the runs that fail.",
-        callback=lambda: None,  # else Typer would take a lone command for the whole program
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
-        command = resolve_name(f"runner.cli.{COMMANDS[name]}")
-        if isinstance(command, typer.Typer):
-            parser.add_typer(command, name=name)
-        else:  # -5 is an answer, not an option
-            parser.command(name, context_settings={"ignore_unknown_options": name == "answer"})(command)
-    return parser

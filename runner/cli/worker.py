@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from runner.cli.supervise import become_supervisor
 from runner.names import check_queue, to_address
 
 
@@ -18,9 +19,7 @@ def worker(
     http: Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve /metrics, /livez and /readyz.")] = None,
 ) -> None:
     """Execute runs. SIGTERM or Ctrl-C lets the steps in flight finish; a second one ends the wait."""
-    from runner.worker.daemon import serve
-
     if http is not None:
         to_address(http, "--http")
     queues = list(dict.fromkeys(map(check_queue, queue or ["default"])))
-    serve(app, queues, processes, threads, burst=burst, http=http)
+    become_supervisor(app=app, queues=queues, processes=processes, threads=threads, burst=burst, http=http)
