@@ -93,14 +93,15 @@ class Stage(ByHand):
     @contextmanager
     def outage(self):
         connection = self.store.connection
-        client, connection.client = connection.client, Gone()
+        ways = connection.client, connection.send
+        connection.client, connection.send = Gone(), lambda *_: Gone().send
         try:
             yield
         except StoreUnavailable as error:
             self.errors["the store's error"] = error
             raise
         finally:
-            connection.client = client
+            connection.client, connection.send = ways
 
 
 @contextmanager

@@ -31,7 +31,7 @@ def test_a_missing_extra_is_named(capsys, monkeypatch):
 
 
 def test_other_commands_do_not_import_it():
-    code = "import sys, runner.cli; sys.exit(bool({'starlette', 'jinja2', 'uvicorn'} & set(sys.modules)))"
+    code = "import sys, runner.cli as cli; cli.run([]); sys.exit(bool({'starlette', 'uvicorn'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

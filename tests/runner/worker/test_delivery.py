@@ -59,6 +59,20 @@ def test_busy_worker_hoards_no_run(project):
     assert project.wait(short).status == "completed"
 
 
+def test_short_runs_all_pass_through_the_one_free_thread_of_two_workers(project):
+    project.write_app(APP)
+    for _ in range(2):
+        project.start_worker("--threads", "4", "--queue", "a", "--queue", "b")
+    project.worker_pids(count=2)
+    shorts = []
+    for queue in "abababa":
+        _, *behind = project.client.enqueue_many("job", [{"name": "long"}, *[{"name": "short"}] * 10], queue=queue)
+        shorts += behind
+    assert {project.wait(run_id).status for run_id in shorts} == {"completed"}
+    project.await_note("long", times=7)
+    assert project.client.status().runs["running"] == 7
+
+
 def test_queues_take_turns_and_others_are_left_alone(project):
     project.write_app(APP)
     for queue in ("a", "b", "unserved"):

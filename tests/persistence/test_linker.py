@@ -1,0 +1,38 @@
+import re
+from pathlib import Path
+
+from persistence import linker
+from persistence.keys import Keys
+
+LUA = Path(linker.__file__).with_name("lua")
+SCRIPTS = sorted(path.stem for path in LUA.glob("*.lua"))
+KEYS = Keys("test")
+
+
+def defined_in(source):
+    return re.findall(r"^local (?:function )?(\w+)", source, re.MULTILINE)
+
+
+SHARED = [name for part in linker.SHARED for name in defined_in((LUA / "shared" / f"{part}.lua").read_text())]
+NAMES = [*map(str.upper, vars(KEYS)), *SHARED]
+
+
+def test_every_shared_file_is_linked_and_no_name_is_defined_twice():
+    assert sorted(linker.SHARED) == sorted(path.stem for path in LUA.glob("shared/*.lua"))
+    assert len(NAMES) == len(set(NAMES))
+
+
+def test_no_shared_definition_uses_a_later_one():
+    """Lua would notice only on the day that the branch runs."""
+    for number, (name, code) in enumerate(linker._shared(), 1):
+        used = re.findall(r"(?<![\w.])(\w+)[(\[]|\b([A-Z_]+)\b", re.sub("'.*?'", "", code))
+        assert not {called or constant for called, constant in used} & set(SHARED[number:]), name
+
+
+def test_a_script_gets_nothing_that_it_does_not_use():
+    assert {"owns", "LEASES", "emit"} <= set(defined_in(linker.link("complete_if_owner", KEYS)))
+    assert not {"send", "DUE", "CIRCUIT"} & set(defined_in(linker.link("complete_if_owner", KEYS)))
+
+
+def test_no_shared_definition_is_unused():
+    assert set(SHARED) <= {name for script in SCRIPTS for name in defined_in(linker.link(script, KEYS))}
