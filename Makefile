@@ -1,16 +1,19 @@
 # Needs Python 3.11 or later. To choose the one that makes .venv: make demo PYTHON=python3.12
 PYTHON ?= python3
 BIN := .venv/bin
+# The peers stay out of .venv, where they could hide a dependency that Runner fails to declare.
+BENCH_VENV := build/bench-venv
 export PATH := $(PATH):$(CURDIR)/.server/bin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: help demo test mutants chaos lint server
+.PHONY: help demo test mutants chaos bench lint server
 
 help:
 	@echo "make demo     work off the example's support tickets, and show the dead letters"
 	@echo "make test     run the tests"
 	@echo "make mutants  check that the tests catch five faults put into a copy of the source"
 	@echo "make chaos    soak real daemons in faults, and check the promises (CHAOS='--seed 7 --runs 2000 --faults 40')"
+	@echo "make bench    measure Runner beside Dramatiq, Celery and DBOS; needs Redis and PostgreSQL (BENCH=--help)"
 	@echo "make lint     check style, types and the direction of imports"
 
 demo: .venv/has-runner server
@@ -24,6 +27,9 @@ mutants: .venv/has-dev server
 
 chaos: .venv/has-runner server
 	$(BIN)/python -m tests.chaos $(CHAOS)
+
+bench: $(BENCH_VENV)/has-peers
+	$(BENCH_VENV)/bin/python -m benchmarks.compare $(BENCH)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -42,8 +48,12 @@ server: .venv/has-runner
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
-$(BIN)/pip:
+$(BENCH_VENV)/has-peers: pyproject.toml | $(BENCH_VENV)/bin/pip
+	$(BENCH_VENV)/bin/pip install --quiet --editable '.[bench-peers]'
+	@touch $@
+
+$(BIN)/pip $(BENCH_VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
 		echo "Runner needs Python 3.11 or later, and $(PYTHON) is $$($(PYTHON) -V 2>/dev/null || echo not that)." >&2; \
 		echo "Name a newer one: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(@:/bin/pip=)

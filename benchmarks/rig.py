@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -109,6 +110,13 @@ def until(condition: Callable[[], object], what: str, seconds: float = 300, poll
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {seconds:g} s for {what}.")
         time.sleep(poll)
+
+
+def positive(text: str) -> int:
+    """The type of an option that counts something."""
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text} is not a whole number of 1 or more")
+    return int(text)
 
 
 def conclude(goal: str, met: bool) -> NoReturn:

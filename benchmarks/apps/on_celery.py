@@ -1,3 +1,4 @@
+import json
 import os
 
 from celery import Celery, signals
@@ -5,6 +6,7 @@ from celery import Celery, signals
 from benchmarks.apps import world
 
 app = Celery(broker=os.environ["BENCH_BROKER"], backend=os.environ["BENCH_RESULTS"])
+app.conf.update(json.loads(os.environ["BENCH_SETTINGS"]))
 signals.after_setup_logger.connect(lambda logger, **_: world.ship_logs(logger), weak=False)
 
 

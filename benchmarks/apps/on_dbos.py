@@ -1,5 +1,6 @@
 """DBOS is a library, so its worker is this program."""
 
+import json
 import logging
 import os
 import sys
@@ -41,11 +42,10 @@ def order(value: str) -> str:
 
 
 if __name__ == "__main__":
-    threads, poll, prefetch = int(sys.argv[1]), float(sys.argv[2]), sys.argv[3] == "1"
     # With no Conductor key and no OTLP, DBOS talks to its database alone.
     config = {"name": "bench", "system_database_url": os.environ["BENCH_DATABASE"], "enable_otlp": False}
-    DBOS(config=config | ({"max_executor_threads": threads} if prefetch else {}))
+    DBOS(config=config | {"max_executor_threads": int(sys.argv[1])})
     world.ship_logs(logging.getLogger("dbos"))
     DBOS.launch()
-    DBOS.register_queue("default", worker_concurrency=None if prefetch else threads, polling_interval_sec=poll)
+    DBOS.register_queue("default", **json.loads(os.environ["BENCH_SETTINGS"]))
     threading.Event().wait()

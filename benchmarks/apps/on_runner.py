@@ -54,6 +54,16 @@ def three_writes(value: int) -> int:
 
 
 @app.agent
+def many_reads(value: int) -> int:
+    return max(map(read, range(value)))
+
+
+@app.agent
+def many_writes(value: int) -> int:
+    return max(map(write, range(value)))
+
+
+@app.agent
 def slow_call(value: int) -> float:
     started = time.time()
     call()

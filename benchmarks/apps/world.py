@@ -45,10 +45,12 @@ def pay(order: str) -> None:
 
 
 class LogShipper(logging.Handler):
-    """Raises once its collector is down."""
+    """Raises once its collector is down. The file that says so grows by a byte each time."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if Path(BROKEN_LOGGING).exists():
+            with Path(BROKEN_LOGGING).open("a") as refusals:
+                refusals.write(".")
             raise OSError("The log collector cannot be reached.")
 
 

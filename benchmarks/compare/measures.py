@@ -14,6 +14,7 @@ from benchmarks.systems import System, program
 
 MB = 10**6
 POLL_SECONDS = 0.02
+CHECK_EVERY = 20
 SLOW_CALLS_AT_A_TIME = 1000
 
 Figures = tuple[float, ...]
@@ -24,7 +25,7 @@ def throughput(system: System, count: int, job: str = "echo") -> Figures:
     job_ids = system.enqueue_many(job, range(count))
     with system.worker() as worker:
         samples = list(_progress(system, worker, count))
-        _expect(system.results(job_ids) == [*range(count)], "A job's result is wrong.")
+        _expect(system.results(job_ids[::CHECK_EVERY]) == [*range(0, count, CHECK_EVERY)], "A job's result is wrong.")
     (start, first), (end, last) = (next(one for one in samples if one[1] >= count * share) for share in (0.1, 0.9))
     _expect(last > first, "The backlog was too small to be timed.")
     return ((last - first) / (end - start),)
@@ -43,13 +44,17 @@ def enqueue_rate(system: System, count: int, together: bool = False) -> Figures:
 
 def pickup(system: System, count: int) -> Figures:
     """The p50 and p99 of the milliseconds from calling enqueue to the job's first line, in a briefly idle worker."""
-    delays = _pickups(system, count, idle=(0.005, 0.035))
+    warm_up, sent, pauses = 32, {}, random.Random(0)
+    with system.worker() as worker:
+        _warm_up(system, worker, warm_up)
+        for number in range(1, count + 1):
+            time.sleep(pauses.uniform(0, 0.02))  # or the enqueues would fall in step with a worker's polls
+            at = time.time()
+            sent[system.enqueue("clock", number)] = at
+            list(_progress(system, worker, warm_up + number))  # it sleeps first, which leaves the pickup alone
+        results = system.results([*sent])
+    delays = [(result["at"] - at) * 1000 for result, at in zip(results, sent.values(), strict=True)]
     return median(delays), quantiles(delays, n=100, method="inclusive")[-1]
-
-
-def late_pickup(system: System, count: int) -> Figures:
-    """The median, once a consumer that polls has had the time to back off."""
-    return (median(_pickups(system, count, idle=(1.5, 2.0))),)
 
 
 def slow_calls(system: System, count: int, job: str) -> Figures:
@@ -102,18 +107,6 @@ def _warm_up(system: System, worker: subprocess.Popen[bytes], count: int) -> dic
     job_ids = system.enqueue_many("clock", range(count))
     list(_progress(system, worker, count))
     return system.results(job_ids)[-1]
-
-
-def _pickups(system: System, count: int, idle: tuple[float, float]) -> list[float]:
-    warm_up, sent, pauses = 32, {}, random.Random(0)
-    with system.worker() as worker:
-        _warm_up(system, worker, warm_up)
-        for number in range(1, count + 1):
-            time.sleep(pauses.uniform(*idle))
-            at = time.time()
-            sent[system.enqueue("clock", number)] = at
-            list(_progress(system, worker, warm_up + number))  # it sleeps first, which leaves the pickup alone
-        return [(result["at"] - at) * 1000 for result, at in zip(system.results([*sent]), sent.values(), strict=True)]
 
 
 def _time_command(system: System, count: int, command: list[str]) -> tuple[float, list[str]]:

@@ -2,16 +2,21 @@
 
 import compileall
 import os
+import signal
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from benchmarks.rig import ROOT, running
+from benchmarks.systems.postgres import find_postgres
+from persistence.embedded import find_server
+from persistence.errors import StoreRefused
 
 NAMES = ("Runner", "Dramatiq", "Celery", "DBOS")
 THREADS = 8
@@ -26,6 +31,7 @@ class Fate(NamedTuple):
 
     state: Literal["completed", "failed", "pending", "unknown"]
     result: Any = None
+    cause: str = ""
 
 
 class System(ABC):
@@ -74,7 +80,7 @@ class System(ABC):
 
 @contextmanager
 def fresh_system(name: str, *, durable: bool, **settings: Any) -> Iterator[System]:
-    """A `durable` store syncs every write to disk. Otherwise Redis writes nothing."""
+    """A `durable` store syncs every write to disk. Otherwise Redis writes nothing. No settings means the defaults."""
     for variable in [variable for variable in os.environ if variable.upper().startswith(_FOREIGN_SETTINGS)]:
         del os.environ[variable]
     kind = getattr(import_module(f"benchmarks.systems.with_{name.lower()}"), name)
@@ -86,7 +92,17 @@ def program(name: str) -> str:
     return str(Path(sys.executable).with_name(name))
 
 
-def compile_source() -> None:
-    """As pip did for the peers. Under PYTHONDONTWRITEBYTECODE, Runner would else be compiled at every start."""
+def prepare(names: Collection[str]) -> None:
+    """Say what is missing before any time is spent."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the servers and workers would outlive a `timeout`
+    if missing := [name for name in names if not find_spec(name.lower())]:
+        raise SystemExit(f"Not installed: {', '.join(missing)}. Install the [bench-peers] extra, or use --systems.")
+    if "DBOS" in names:
+        find_postgres()
+    try:
+        find_server()
+    except StoreRefused:
+        raise SystemExit("No redis-server or valkey-server is on PATH. Install one.") from None
+    # As pip did for the peers. Under PYTHONDONTWRITEBYTECODE, Runner would else be compiled at every start.
     for package in ("runner", "recovery", "persistence", "benchmarks"):
         compileall.compile_dir(ROOT / package, quiet=1)

@@ -1,3 +1,4 @@
+import json
 import logging
 import sys
 from contextlib import ExitStack
@@ -11,12 +12,11 @@ from benchmarks.systems.postgres import fresh_postgres
 
 
 class DBOS(System):
-    """On PostgreSQL, which always syncs its commits."""
+    """On PostgreSQL, which always syncs its commits. The settings are those of its queue."""
 
-    def __init__(self, stack: ExitStack, durable: bool, poll: float = 1.0, prefetch: bool = False) -> None:
+    def __init__(self, stack: ExitStack, durable: bool, **settings: float) -> None:
         self.folder, url = stack.enter_context(fresh_postgres())
-        self.environment = {"BENCH_DATABASE": url}
-        self._poll, self._prefetch = poll, prefetch
+        self.environment = {"BENCH_DATABASE": url, "BENCH_SETTINGS": json.dumps(settings)}
         logging.getLogger("dbos").disabled = True  # in this process: it would announce every migration
         Library.migrate(url)
         self._client = DBOSClient(system_database_url=url)
@@ -24,14 +24,7 @@ class DBOS(System):
         self._database = stack.enter_context(psycopg.connect(url, autocommit=True))
 
     def command(self, threads: int) -> list[str]:
-        return [
-            sys.executable,
-            "-m",
-            "benchmarks.apps.on_dbos",
-            str(threads),
-            str(self._poll),
-            str(int(self._prefetch)),
-        ]
+        return [sys.executable, "-m", "benchmarks.apps.on_dbos", str(threads)]
 
     def enqueue(self, job: str, value: object) -> str:
         return self._client.enqueue({"workflow_name": job, "queue_name": "default"}, value).get_workflow_id()
@@ -42,6 +35,7 @@ class DBOS(System):
 
     def fate(self, job_id: str) -> Fate:
         for workflow in self._client.list_workflows(workflow_ids=[job_id]):
-            states = {"SUCCESS": "completed", "ENQUEUED": "pending", "PENDING": "pending"}
-            return Fate(states.get(workflow.status, "failed"), workflow.output)
+            if workflow.status in ("SUCCESS", "ENQUEUED", "PENDING"):
+                return Fate("completed" if workflow.status == "SUCCESS" else "pending", workflow.output)
+            return Fate("failed", cause=type(workflow.error).__name__ if workflow.error else workflow.status)
         return Fate("unknown")

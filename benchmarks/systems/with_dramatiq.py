@@ -13,14 +13,14 @@ from benchmarks.systems import SYNC_EVERY_WRITE, Fate, System, program
 class Dramatiq(System):
     """With its Results middleware. Results have a database of their own, whose size counts them."""
 
-    def __init__(self, stack: ExitStack, durable: bool, prefetch: int = 0) -> None:
+    def __init__(self, stack: ExitStack, durable: bool, **settings: int) -> None:
         rig = stack.enter_context(fresh_rig(*SYNC_EVERY_WRITE if durable else ()))
         results_url = f"{rig.url}?db=1"
         self.folder = rig.folder
         self.environment = {
             "BENCH_BROKER": rig.url,
             "BENCH_RESULTS": results_url,
-            "dramatiq_queue_prefetch": str(prefetch),  # 0 is its default: twice the threads
+            **{f"dramatiq_{name}": str(value) for name, value in settings.items()},
         }
         self._broker = RedisBroker(client=stack.enter_context(redis.Redis.from_url(rig.url)))
         self._results = RedisBackend(client=stack.enter_context(redis.Redis.from_url(results_url)))
@@ -40,8 +40,8 @@ class Dramatiq(System):
     def fate(self, job_id: str) -> Fate:
         try:
             return Fate("completed", self._results.get_result(self._messages[job_id]))
-        except ResultFailure:
-            return Fate("failed")
+        except ResultFailure as failure:
+            return Fate("failed", cause=failure.orig_exc_type)
         except ResultMissing:
             kept = (self._broker.client.hvals(f"dramatiq:{queue}.msgs") for queue in ("default", "default.DQ"))
             return Fate("pending" if any(job_id.encode() in text for texts in kept for text in texts) else "unknown")

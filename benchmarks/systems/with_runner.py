@@ -31,4 +31,6 @@ class Runner(System):
             run = self.rig.client.get(job_id)
         except RunNotFound:
             return Fate("unknown")
-        return Fate({"completed": "completed", "dead": "failed"}.get(run.status, "pending"), run.result)
+        if run.status == "dead":
+            return Fate("failed", cause=run.reason)
+        return Fate("completed" if run.status == "completed" else "pending", run.result)
