@@ -219,7 +219,7 @@ class Overview(Record):
 
 @dataclass(frozen=True)
 class DeadLetterGroup(Record):
-    """Dead letters with one agent, reason and cause. `message` is that of the `latest`.
+    """Dead letters with one agent, reason and cause. `message` is that of the `latest_run`.
 
     In a `mixed` group the messages differ in more than ids and numbers: their kind had too many groups already.
     """
@@ -234,7 +234,7 @@ class DeadLetterGroup(Record):
     mixed: bool
     first: datetime
     last: datetime
-    latest: str
+    latest_run: str
 
 
 @dataclass(frozen=True)

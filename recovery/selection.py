@@ -68,4 +68,4 @@ def _narrowed(group: DeadLetterGroup, runs: list[RunSummary]) -> DeadLetterGroup
     deaths = {run.finished_at or group.last: run for run in runs}
     latest = deaths[max(deaths)]
     message = latest.failure.message if latest.failure and group.type else group.message
-    return replace(group, count=len(runs), first=min(deaths), last=max(deaths), latest=latest.id, message=message)
+    return replace(group, count=len(runs), first=min(deaths), last=max(deaths), latest_run=latest.id, message=message)

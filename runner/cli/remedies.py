@@ -15,7 +15,7 @@ def commands_for(groups: Sequence[DeadLetterGroup], chosen: Chosen, client: Clie
 
     def target(group: DeadLetterGroup) -> str:
         if group.count == 1:
-            return group.latest
+            return group.latest_run
         if group.count == sizes.get(group.id):
             return f"--group {group.id}"
         if named:

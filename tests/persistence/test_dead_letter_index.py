@@ -23,7 +23,7 @@ def sizes(store, **chosen):
 def test_a_group_has_its_count_its_times_and_its_latest_message(store):
     first, _, last = die(store, "order 1"), die(store, "another thing"), die(store, "order 2")
     large, small = store.dead_letters.groups(Filter())
-    assert (large.count, large.message, large.latest, small.count) == (2, "order 2", last, 1)
+    assert (large.count, large.message, large.latest_run, small.count) == (2, "order 2", last, 1)
     assert [large.first, large.last] == [store.queries.run(run_id).finished_at for run_id in (first, last)]
     assert store.queries.run(first).group == large.id
 

@@ -68,7 +68,7 @@ def test_a_limit_keeps_the_latest_in_lists_groups_and_actions(rig, client, limit
 def test_groups_of_named_runs_count_only_those(rig, client):
     first, second, _ = die(rig, 3)
     (group,) = client.dead_letter_groups(runs=[second, first, rig.run(lambda: None).id])
-    assert (group.count, group.latest) == (2, second)
+    assert (group.count, group.latest_run) == (2, second)
 
 
 @pytest.mark.parametrize("action", [Client.redrive_many, Client.purge])
