@@ -160,6 +160,8 @@ class Claim:
 class Standing:
     """What recovery needs to know of a running run."""
 
+    agent: str
+    attempt: int
     at: int
     failures: int
     crashes: int

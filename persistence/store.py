@@ -143,11 +143,11 @@ class Store:
         verdict, values = self.scripts.call("standing", lease.run_id, lease.token)
         if verdict is not Verdict.OK:
             return None
-        at, failures, crashes, alone, doubt_since, fences, failure_text, traceback = values
+        *counts, alone, doubt_since, fence_texts, failure_text, traceback = values
+        agent, attempt, at, failures, crashes = counts
+        fences = [Fence.decode(text) for text in fence_texts]
         failure = Failure.decode(failure_text) if failure_text else None
-        return Standing(
-            at, failures, crashes, bool(alone), doubt_since, list(map(Fence.decode, fences)), failure, traceback
-        )
+        return Standing(agent, attempt, at, failures, crashes, bool(alone), doubt_since, fences, failure, traceback)
 
     def fail(self, lease: Lease, receipt: str, setback: Setback, changes: Sequence[Change] = ()) -> Verdict:
         return self._as_owner(

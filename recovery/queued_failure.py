@@ -40,35 +40,37 @@ class QueuedFailureRecovery:
 
     def recover(self, failed: FailedAttempt) -> Verdict:
         """Never raises. If the store does not answer, the run keeps its lease until that lapses and is reaped."""
+        about: dict[str, object] = {"run": failed.lease.run_id}  # the agent and attempt join it once they are read
         try:
-            verdict, setback = self._decide_and_store(failed)
+            verdict, setback = self._decide_and_store(failed, about)
         except StoreUnavailable:
             verdict, setback = Verdict.UNAVAILABLE, None
         except Exception as fault:
-            self._log("error", "Recovery broke", run=failed.lease.run_id, error=_headline(_salvage(fault)))
+            self._log("error", "Recovery broke", **about, error=_headline(_salvage(fault)))
             setback = _setback(failed, _salvage(failed.error), "", "recovery_failed")
             verdict = self._persister.fail(failed.lease, setback, failed.changes)
-        self._report(failed.lease.run_id, verdict, setback)
+        self._report(about, verdict, setback)
         return verdict
 
-    def _decide_and_store(self, failed: FailedAttempt) -> tuple[Verdict, Setback | None]:
+    def _decide_and_store(self, failed: FailedAttempt, about: dict[str, object]) -> tuple[Verdict, Setback | None]:
         while standing := self._persister.standing(failed.lease):
+            about.update(agent=standing.agent, attempt=standing.attempt)
             setback = _decide(failed, standing)
             verdict = self._persister.fail(failed.lease, setback, failed.changes)
             if verdict is not Verdict.REFUSED:  # else a write reported late, and the doubt is not what it was
                 return verdict, setback
         return Verdict.NOT_OWNER, None
 
-    def _report(self, run_id: str, verdict: Verdict, setback: Setback | None) -> None:
+    def _report(self, about: dict[str, object], verdict: Verdict, setback: Setback | None) -> None:
         if verdict is Verdict.NOT_OWNER:
-            self._log("info", "Failure ignored: the lease was lost", run=run_id)
+            self._log("info", "Failure ignored: the lease was lost", **about)
         elif verdict is not Verdict.OK or setback is None:
-            self._log("error", "Failure not stored: the run is left to the reaper", run=run_id)
+            self._log("error", "Failure not stored: the run is left to the reaper", **about)
         elif setback.reason:
-            self._log("error", "Run dead-lettered", run=run_id, reason=setback.reason, error=_headline(setback.failure))
+            self._log("error", "Run dead-lettered", **about, reason=setback.reason, error=_headline(setback.failure))
         else:
             retry_in = round(setback.delay, 3)
-            self._log("warning", "Run requeued", run=run_id, retry_in=retry_in, error=_headline(setback.failure))
+            self._log("warning", "Run requeued", **about, retry_in=retry_in, error=_headline(setback.failure))
 
 
 def _decide(failed: FailedAttempt, standing: Standing) -> Setback:

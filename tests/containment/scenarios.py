@@ -30,8 +30,8 @@ def scenario(outcome, stored, *log):
     return add
 
 
-def of_attempt(severity, message, attempt=1):
-    return severity, message, {"run": RUN, "agent": "agent", "attempt": attempt}
+def of_attempt(severity, message, attempt=1, **more):
+    return severity, message, {"run": RUN, "agent": "agent", "attempt": attempt, **more}
 
 
 def started(attempt=1):
@@ -46,12 +46,12 @@ def could_not_and_raised(what):
     return "error", f"Could not {what}", {"error": OUTAGE}
 
 
-def requeued(error):
-    return "warning", "Run requeued", {"run": RUN, "retry_in": 0, "error": error}
+def requeued(error, attempt=1):
+    return of_attempt("warning", "Run requeued", attempt, retry_in=0, error=error)
 
 
 def dead(reason, error):
-    return "error", "Run dead-lettered", {"run": RUN, "reason": reason, "error": error}
+    return of_attempt("error", "Run dead-lettered", reason=reason, error=error)
 
 
 COMPLETED = of_attempt("info", "Run completed")
@@ -59,7 +59,9 @@ HANDED_BACK = of_attempt("info", "Run handed back")
 ABANDONED = of_attempt("warning", "Attempt abandoned: the run was cancelled or taken over")
 OUTCOME_NOT_STORED = of_attempt("error", "Outcome not stored: the run is left to the reaper")
 NOT_CLAIMED = "debug", "Run not claimed", {"run": RUN}
-FAILURE_NOT_STORED = "error", "Failure not stored: the run is left to the reaper", {"run": RUN}
+FAILURE_NOT_STORED = of_attempt("error", "Failure not stored: the run is left to the reaper")
+UNREAD_FAILURE_NOT_STORED = *FAILURE_NOT_STORED[:2], {"run": RUN}
+RECOVERY_BROKE = of_attempt("error", "Recovery broke", error="RuntimeError: recovery's own bug")
 WORKER_LOST = "WorkerLost: Worker w stopped renewing its lease: it was killed, frozen or cut off."
 SUSPEND_FAILED = "SuspendFailed: The run was to wait, but that could not be stored."
 
@@ -163,7 +165,7 @@ def a_cancelled_run_fails(stage):
     "Failing with the agent's error",
     "dead recovery_failed",
     started(),
-    ("error", "Recovery broke", {"run": RUN, "error": "RuntimeError: recovery's own bug"}),
+    RECOVERY_BROKE,
     dead("recovery_failed", "ConnectionError: reset"),
 )
 def recovery_breaks(stage):
@@ -175,7 +177,7 @@ def recovery_breaks(stage):
     "Failing with the agent's error",
     "running",
     started(),
-    ("error", "Recovery broke", {"run": RUN, "error": "RuntimeError: recovery's own bug"}),
+    RECOVERY_BROKE,
     could_not("store the failure"),
     FAILURE_NOT_STORED,
 )
@@ -217,7 +219,7 @@ def a_renewal_is_not_stored(stage):
     requeued("ConnectionError: reset"),
     started(2),
     could_not_and_raised("read the journal"),
-    requeued(f"StoreUnavailable: {OUTAGE}"),
+    requeued(f"StoreUnavailable: {OUTAGE}", attempt=2),
 )
 def the_journal_cannot_be_read(stage):
     stage.play(lambda: [stage.step("once", "pay")(), stage.raises(ConnectionError("reset"))()])
@@ -280,7 +282,7 @@ def a_writes_result_is_not_stored(stage):
     requeued("TimeoutError: slow"),
     started(2),
     could_not("store a probe's finding"),
-    requeued(unstored("what the probe of step pay found")),
+    requeued(unstored("what the probe of step pay found"), attempt=2),
 )
 def a_probes_finding_is_not_stored(stage):
     slow = stage.raises(TimeoutError("slow"))
@@ -296,7 +298,7 @@ def a_probes_finding_is_not_stored(stage):
     dead("write_in_doubt", "TimeoutError: slow"),
     started(2),
     could_not("return a write to doubt"),
-    requeued(unstored("the doubt about step pay")),
+    requeued(unstored("the doubt about step pay"), attempt=2),
 )
 def a_result_of_the_wrong_type_cannot_be_returned_to_doubt(stage):
     a_write_is_left_in_doubt(stage)
@@ -326,7 +328,11 @@ def a_suspension_is_not_stored(stage):
 
 
 @scenario(
-    "Failing with the agent's error", "running", started(), could_not_and_raised("read the run"), FAILURE_NOT_STORED
+    "Failing with the agent's error",
+    "running",
+    started(),
+    could_not_and_raised("read the run"),
+    UNREAD_FAILURE_NOT_STORED,
 )
 def recovery_cannot_read_the_run(stage):
     stage.cut("standing")

@@ -1,3 +1,4 @@
+import logging
 import math
 from types import SimpleNamespace
 
@@ -25,7 +26,7 @@ from tests.persistence.stages import (
 )
 
 
-def reaper_of(store, uptime=math.inf, meanwhile=None):
+def reaper_of(store, uptime=math.inf, meanwhile=None, logger=None):
     """A reaper on the store's shifted clock. `meanwhile` runs between its sweep and its acting on what it found."""
 
     def sweep(*arguments, **options):
@@ -36,7 +37,7 @@ def reaper_of(store, uptime=math.inf, meanwhile=None):
 
     return Reaper(
         SimpleNamespace(sweep=sweep, uptime=lambda: uptime),
-        QueuedFailureRecovery(RunPersister(store)),
+        QueuedFailureRecovery(RunPersister(store), logger),
         [QUEUE],
         lease=LEASE,
         retention=RETENTION,
@@ -148,3 +149,12 @@ def test_leases_that_lapse_together_are_all_recovered_in_bounded_batches(real_st
     sweeps = [reaper.sweep() for _ in range(3)]
     assert [(len(swept.lapsed), swept.next_in) for swept in sweeps] == [(BATCH_RUNS, 0), (BATCH_RUNS, 0), (50, 0)]
     assert sorted(on_queue(real_store)) == sorted(ids)
+
+
+def test_the_log_line_for_a_reaped_run_names_its_agent_and_attempt(store, caplog):
+    lease = start(store)
+    advance(store, LEASE + 1)
+    reaper_of(store, logger=logging.getLogger("test")).sweep()
+    (line,) = caplog.records
+    run = store.queries.run(lease.run_id)
+    assert (line.message, line.run, line.agent, line.attempt) == ("Run requeued", run.id, run.agent, 1)
