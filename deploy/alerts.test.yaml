@@ -7,6 +7,8 @@ tests:
     input_series:
       - {series: 'runner_ready{job="j", instance="a"}', values: 1x30}
       - {series: 'runner_store_up{job="j", instance="a"}', values: 1x30}
+      - {series: 'runner_store_used_bytes{job="j", instance="a"}', values: 900x30}
+      - {series: 'runner_store_max_bytes{job="j", instance="a"}', values: 0x30}
       - {series: 'runner_dead_letters{job="j", instance="a"}', values: 0x30}
       - {series: 'runner_queue_depth{job="j", instance="a", queue="q"}', values: 50x30}
       - {series: 'runner_queue_workers{job="j", instance="a", queue="q"}', values: 2x30}
@@ -25,6 +27,8 @@ tests:
     input_series:
       - {series: 'runner_ready{job="j", instance="a"}', values: 0x30}
       - {series: 'runner_store_up{job="j", instance="a"}', values: 0x30}
+      - {series: 'runner_store_used_bytes{job="j", instance="a"}', values: 900x30}
+      - {series: 'runner_store_max_bytes{job="j", instance="a"}', values: 1000x30}
       - {series: 'runner_dead_letters{job="j", instance="a"}', values: 2x30}
       - {series: 'runner_queue_depth{job="j", instance="a", queue="q"}', values: 50x30}
       - {series: 'runner_queue_workers{job="j", instance="a", queue="q"}', values: 0x30}
@@ -39,6 +43,7 @@ tests:
         eval_time: 30m
         exp_samples:
           - {labels: '{alertname="RunnerStoreDown"}', value: 1}
+          - {labels: '{alertname="RunnerStoreNearlyFull"}', value: 1}
           - {labels: '{alertname="RunnerQueueUnserved"}', value: 1}
           - {labels: '{alertname="RunnerDeadLetters"}', value: 1}
           - {labels: '{alertname="RunnerQueueBehind"}', value: 1}

@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: No worker reaches Redis.
 
+      - alert: RunnerStoreNearlyFull
+        expr: max by (job) (runner_store_used_bytes / (runner_store_max_bytes > 0)) > 0.85
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Redis is at {{ $value | humanizePercentage }} of its maxmemory, where it refuses new runs.
+
       - alert: RunnerQueueUnserved
         expr: max by (job, queue) (runner_queue_depth) > 0 and max by (job, queue) (runner_queue_workers) == 0
         for: 5m

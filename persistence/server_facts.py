@@ -17,6 +17,7 @@ class ServerFacts:
     replicas: int
     append_only: bool
     fsync: str | None  # None where CONFIG is not allowed, as on most managed services
+    skips_fsync_in_rewrite: bool
     disk_failing: bool
     eviction: str
     used_bytes: int
@@ -29,7 +30,7 @@ class ServerFacts:
         config: dict[str, str] = {}
         with connection.reach() as client, suppress(redis.ResponseError):
             info = client.info()
-            config = client.config_get("appendfsync")
+            config = client.config_get("*appendfsync*")
         if not info:
             return None
         return cls(
@@ -39,6 +40,7 @@ class ServerFacts:
             replicas=info.get("connected_slaves", 0),
             append_only=bool(info.get("aof_enabled")),
             fsync=config.get("appendfsync"),
+            skips_fsync_in_rewrite=config.get("no-appendfsync-on-rewrite") == "yes",
             disk_failing="err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")),
             eviction=info.get("maxmemory_policy", "noeviction"),
             used_bytes=info.get("used_memory", 0),

@@ -69,6 +69,11 @@ def _persistence(server: ServerFacts) -> Result:
             f"Redis has appendfsync {server.fsync}: a crash of its machine loses the latest changes, and can repeat "
             "a write. Set appendfsync always."
         )
+    if server.skips_fsync_in_rewrite:
+        return "warning", (
+            "Redis does not sync while it rewrites its files: a crash of its machine then can repeat a write. "
+            "Set no-appendfsync-on-rewrite no."
+        )
     return "ok", "Every change is on disk before it is acknowledged."
 
 

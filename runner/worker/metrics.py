@@ -8,10 +8,12 @@ from prometheus_client.registry import Collector
 
 from persistence._diagnostics import losses
 from persistence.errors import StoreUnavailable
+from persistence.server_facts import ServerFacts
 from persistence.store import Store
 from runner.worker.supervisor import Supervisor
 
 DURATION_BUCKETS_SECONDS = (0.01, 0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600)
+_STORE_UP = "1 if Redis answered this scrape."
 
 Samples = Iterable[tuple[tuple[str, ...], float]]
 
@@ -69,12 +71,14 @@ class _StoreMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         try:
-            overview = self._store.queries.overview()
+            overview, server = self._store.queries.overview(), ServerFacts.ask(self._store.connection)
         except StoreUnavailable:
-            overview = None
-        yield _single("store_up", "1 if Redis answered this scrape.", overview is not None)
-        if overview is None:
-            return  # zeros would say that the queues are empty
+            yield _single("store_up", _STORE_UP, 0)
+            return  # more zeros would say that the queues are empty
+        yield _single("store_up", _STORE_UP, 1)
+        if server:
+            yield _single("store_used_bytes", "Memory that Redis uses.", server.used_bytes)
+            yield _single("store_max_bytes", "Its maxmemory, or 0 if it has none.", server.max_bytes)
         yield _gauge("runs", "Stored runs.", "status", overview.runs.items())
         yield _single("dead_letters", "Dead runs, and cancelled ones with a write in doubt.", overview.dead_letters)
         queues = overview.queues

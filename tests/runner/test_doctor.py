@@ -46,6 +46,7 @@ def test_durable_server_passes_and_is_left_empty(redis, policy):
     [
         ("appendonly", "no", "persistence", "Set appendonly yes"),
         ("appendfsync", "everysec", "persistence", "Set appendfsync always"),
+        ("no-appendfsync-on-rewrite", "yes", "persistence", "Set no-appendfsync-on-rewrite no"),
         ("maxmemory-policy", "allkeys-lru", "eviction", "Set noeviction"),
         ("maxmemory", "1", "memory", "Raise maxmemory"),
     ],

@@ -42,6 +42,7 @@ def test_metrics_are_summed_over_processes_and_outlive_them(project):
     assert [probe.metric("queue_depth", queue=queue) for queue in ("default", "unserved")] == [1, 1]
     assert [probe.metric("queue_workers", queue=queue) for queue in ("default", "unserved")] == [2, 0]
     assert probe.metric("queue_oldest_age_seconds", queue="unserved") > 0
+    assert probe.metric("store_used_bytes") > probe.metric("store_max_bytes") == 0
     project.open_gate("end")
 
     def counts():
