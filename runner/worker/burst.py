@@ -10,7 +10,6 @@ from runner.worker.messages import WorkerSettings
 
 _WORDS = {"completed": "completed", "dead": "dead", "requeued": "retried"}
 _WORDS_IF_ANY = {"degraded": "isolated", "waiting": "suspended"}
-_ADVICE = {"dead": "runner dlq summary", "waiting": "runner inbox"}
 
 
 class Burst:
@@ -21,6 +20,7 @@ class Burst:
         self._settings = settings
         self._queues = queues
         self._started = self._answered = time.monotonic()
+        self._someone_is_asked = False
         self._bar = None
         if sys.stderr.isatty():
             from rich import progress
@@ -34,6 +34,7 @@ class Burst:
         """About how many runs of its queues are running, due or awaiting a retry, on any worker. Zero is exact."""
         overdue = self._store.housekeeping.sweep(self._settings.retention, {}, reap=False).next_in == 0
         count = self._store.queries.unfinished(self._queues) or int(overdue)
+        self._someone_is_asked = not count and any(self._store.queries.inbox(None))
         self._answered = time.monotonic()
         return count
 
@@ -51,7 +52,8 @@ class Burst:
     def show_summary(self, tally: Counter[str]) -> None:
         if self._bar:
             self._bar.stop()
-        advice = " and ".join(command for outcome, command in _ADVICE.items() if tally[outcome])
+        commands = {"runner dlq summary": tally["dead"], "runner inbox": self._someone_is_asked}
+        advice = " and ".join(command for command, of_use in commands.items() if of_use)
         seconds = time.monotonic() - self._started
         print(f"{_counts(tally)} in {seconds:.1f} s.{advice and f' See: {advice}'}", flush=True)
 

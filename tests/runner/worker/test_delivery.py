@@ -88,6 +88,14 @@ def test_burst_does_not_wait_for_a_delayed_run(project):
     assert project.client.get(run_id).status == "queued"
 
 
+def test_burst_points_to_the_inbox_only_if_someone_is_asked(project):
+    project.write_app("@app.agent\ndef waits(person): return ask('Well?') if person else sleep('1h')")
+    for person in False, True:
+        project.client.enqueue("waits", {"person": person})
+        summary = project.burst().stdout
+        assert ("1 suspended" in summary, "See: runner inbox" in summary) == (True, person)
+
+
 def test_sigterm_finishes_the_step_in_flight_and_hands_the_run_back(project):
     project.write_app(APP)
     run_id = project.client.enqueue("job", {"name": "long"})
