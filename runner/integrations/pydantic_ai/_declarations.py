@@ -43,7 +43,7 @@ def declared_step(tool_def: ToolDefinition, function: Callable[..., Any] | None)
     return cast(StepDefinition, vars(declared)["_step"])
 
 
-def _by_name(**arguments: Any) -> None:
+def _by_name(**arguments: Any) -> Any:
     """The signature of a tool that has only a JSON schema."""
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from pydantic_ai import ModelRetry, ToolCallPart, ToolFailed, UserError
 from pydantic_ai.tools import ToolDefinition
 from referencing import Registry
 
+from persistence.entries import Entry
 from persistence.errors import Conflict
 from recovery.categories import TRANSIENT
 from recovery.causes import classify
@@ -55,12 +57,20 @@ class _ToolStep(StepDefinition):
     """Its function stands for the tool's, so the arguments that identify a call are worked out beforehand."""
 
     known_by: dict[str, Any] = field(default_factory=dict)
+    declared: StepDefinition | None = None  # with the tool's own function
 
     def arguments(self, bound: inspect.BoundArguments) -> dict[str, Any]:
         return self.known_by
 
 
 class _ToolCall(Call):
+    step: _ToolStep
+
+    def _replay(self, entry: Entry) -> Any:
+        if entry.resolved_by and self.step.declared:
+            _check_type(self.step.declared, entry.value)
+        return super()._replay(entry)
+
     async def invoke(self, fn: Callable[..., Any]) -> Any:
         try:
             return await super().invoke(fn)
@@ -152,7 +162,7 @@ class _Tool:
     def _adopt(self, declared: StepDefinition, known_by: dict[str, Any]) -> None:
         options = {option.name: getattr(declared, option.name) for option in fields(declared)}
         options |= {"fn": self._make, "ignore": frozenset(), "isolate": _for_failures(declared.isolate)}
-        self.step = _ToolStep(**options, known_by=known_by)
+        self.step = _ToolStep(**options, known_by=known_by, declared=declared)
 
     async def _make(self, /, *_: Any, **__: Any) -> Any:
         self._raised = None
@@ -190,6 +200,13 @@ def _check_arguments(tool_def: ToolDefinition, arguments: dict[str, Any]) -> Non
     validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
     if problem := exceptions.best_match(validator.iter_errors(arguments)):
         raise ModelRetry(f"The arguments do not fit the tool at {problem.json_path}: {problem.message}")
+
+
+def _check_type(declared: StepDefinition, text: str) -> None:
+    """Hold an operator's result to the tool's return type, where that is JSON's and is what the model gets."""
+    if "ToolReturn" not in str(declared.signature.return_annotation):
+        with suppress(TypeError, NameError):
+            declared.codec.load(text)
 
 
 def _for_failures(policy: Policy | None) -> Policy | None:

@@ -46,6 +46,9 @@ def test_an_undeclared_tool_that_fails_is_in_doubt_until_it_is_resolved(rig):
     assert (run.reason, run.steps[-1].arguments) == ("write_in_doubt", {"order": "A17", "cents": 5})
     assert rig.redrive(run).reason == "write_in_doubt"
 
+    rig.client.resolve(run.id, applied={"not": "text"})
+    assert (rig.finish(run.id).reason, dialogue.told()) == ("write_in_doubt", [])
+
     rig.client.resolve(run.id, applied="by hand")
     assert (rig.finish(run.id).result, dialogue.told(), len(bank.paid)) == ("Done.", ["by hand"], 1)
 
