@@ -6,7 +6,7 @@ BENCH_VENV := build/bench-venv
 export PATH := $(PATH):$(CURDIR)/.server/bin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: help demo test mutants chaos bench lint server
+.PHONY: help demo test mutants chaos bench scale faults lint server
 
 help:
 	@echo "make demo     work off the example's support tickets, and show the dead letters"
@@ -14,6 +14,8 @@ help:
 	@echo "make mutants  check that the tests catch five faults put into a copy of the source"
 	@echo "make chaos    soak real daemons in faults, and check the promises (CHAOS='--seed 7 --runs 2000 --faults 40')"
 	@echo "make bench    measure Runner beside Dramatiq, Celery and DBOS; needs Redis and PostgreSQL (BENCH=--help)"
+	@echo "make scale    measure the cost of a run in a large store, and of a step in a long run (SCALE=--help)"
+	@echo "make faults   put Runner and the same peers through kill -9 and a throwing logger (FAULTS=--help)"
 	@echo "make lint     check style, types and the direction of imports"
 
 demo: .venv/has-runner server
@@ -30,6 +32,12 @@ chaos: .venv/has-runner server
 
 bench: $(BENCH_VENV)/has-peers
 	$(BENCH_VENV)/bin/python -m benchmarks.compare $(BENCH)
+
+scale: $(BENCH_VENV)/has-peers
+	$(BENCH_VENV)/bin/python -m benchmarks.scale $(SCALE)
+
+faults: $(BENCH_VENV)/has-peers
+	$(BENCH_VENV)/bin/python -m benchmarks.faults $(FAULTS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

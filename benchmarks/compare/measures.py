@@ -66,7 +66,7 @@ def slow_calls(system: System, count: int, job: str) -> Figures:
         for _ in _progress(system, worker, count):
             peak = max(peak, sum(process.memory_info().rss for process in processes))
         ended = time.time()
-        return count / (ended - min(system.results(job_ids))), peak / MB
+        return count / (ended - min(system.results(job_ids[:SLOW_CALLS_AT_A_TIME]))), peak / MB
 
 
 def idle_memory(system: System, count: int) -> Figures:

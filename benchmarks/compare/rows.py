@@ -78,19 +78,19 @@ _AS_DRAMATIQ = (Goal("Runner", "Dramatiq", 1.5, 1),)
 ROWS = {
     "no-op": Row(
         [Figure("No-op runs, result stored", "runs/s", (Goal("Runner", "Dramatiq", 1, 2),))],
-        _each(measures.throughput, Runner=8000, Dramatiq=8000, Celery=3000),
+        _each(measures.throughput, Runner=8000, Dramatiq=8000, Celery=2000),
     ),
     "no-op-synced": Row(
         [Figure("No-op runs, synced to disk", "runs/s")],
-        _each(measures.throughput, Runner=4000, Dramatiq=3000, Celery=1500, DBOS=2000),
+        _each(measures.throughput, Runner=3000, Dramatiq=3000, Celery=1000, DBOS=1500),
         durable=True,
     ),
     "steps": Row(
         [Figure("Runs of three steps, synced to disk", "runs/s", tuple(Goal(one, "DBOS", 5, 10) for one in _STEPPERS))],
         [
-            Entrant("Runner, reads", partial(measures.throughput, job="three_reads"), 2500),
-            Entrant("Runner, once writes", partial(measures.throughput, job="three_writes"), 2000),
-            Entrant("DBOS", partial(measures.throughput, job="three_steps"), 1200),
+            Entrant("Runner, reads", partial(measures.throughput, job="three_reads"), 1500),
+            Entrant("Runner, once writes", partial(measures.throughput, job="three_writes"), 1500),
+            Entrant("DBOS", partial(measures.throughput, job="three_steps"), 1000),
         ],
         durable=True,
     ),
@@ -115,14 +115,14 @@ ROWS = {
     "pickup": Row(
         [Figure("Pickup when idle, p50", "ms", _AS_CELERY), Figure("Pickup when idle, p99", "ms", _AS_CELERY)],
         [
-            Entrant("Runner", measures.pickup, 250),
-            Entrant("Dramatiq, 10 ms poll", measures.pickup, 250, DRAMATIQ_POLLS_OFTEN),
-            Entrant("Celery", measures.pickup, 250),
+            Entrant("Runner", measures.pickup, 200),
+            Entrant("Dramatiq, 10 ms poll", measures.pickup, 200, DRAMATIQ_POLLS_OFTEN),
+            Entrant("Celery", measures.pickup, 200),
         ],
     ),
     "pickup-synced": Row(
         [Figure(f"Pickup, synced to disk, {share}", "ms", charted=False) for share in ("p50", "p99")],
-        _each(measures.pickup, Runner=150, DBOS=150),
+        _each(measures.pickup, Runner=100, DBOS=100),
         durable=True,
     ),
     "slow-calls": Row(

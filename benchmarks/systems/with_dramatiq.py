@@ -43,5 +43,7 @@ class Dramatiq(System):
         except ResultFailure as failure:
             return Fate("failed", cause=failure.orig_exc_type)
         except ResultMissing:
-            kept = (self._broker.client.hvals(f"dramatiq:{queue}.msgs") for queue in ("default", "default.DQ"))
-            return Fate("pending" if any(job_id.encode() in text for texts in kept for text in texts) else "unknown")
+            for queue, state in (("default", "pending"), ("default.DQ", "pending"), ("default.XQ", "failed")):
+                if any(job_id.encode() in text for text in self._broker.client.hvals(f"dramatiq:{queue}.msgs")):
+                    return Fate(state)
+            return Fate("unknown")
