@@ -1,4 +1,4 @@
-"""A bad night, for rehearsing docs/runbook.md. With MENDED=1 the outage is over and the bug is fixed.
+"""A staged outage, for rehearsing docs/runbook.md. With MENDED=1 the outage is over and the bug is fixed.
 
 The bank is the file bank.log, with a line for each payment.
 """
