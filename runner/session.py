@@ -24,6 +24,7 @@ class Session:
         self._lock = threading.Lock()
         self._open: OpenStore | None = None
         self._ready: RunPersister | None = None
+        self._format_stored = False  # a read checks the format, but stores none
 
     def close(self) -> None:
         """Drop the connections, and the hold on the embedded server. A later call connects again."""
@@ -31,6 +32,7 @@ class Session:
             if self._open:
                 self._open.close()
             self._open = self._ready = None
+            self._format_stored = False
 
     def __enter__(self) -> Self:
         return self
@@ -40,7 +42,7 @@ class Session:
 
     def _use(self, store: Store) -> None:
         """For tests, which bring their own store."""
-        self._ready = RunPersister(store)
+        self._ready, self._format_stored = RunPersister(store), True
 
     def _read(self, query: Callable[[Queries], T]) -> T:
         return self._read_store(lambda store: query(store.queries))
@@ -50,7 +52,7 @@ class Session:
         return persister.insist("read the store", lambda: query(persister.store))
 
     def _persister(self, *, create: bool = False) -> RunPersister:
-        if ready := self._ready:
+        if (ready := self._ready) and (self._format_stored or not create):
             return ready
         with self._lock:
             opened = self._open = self._open or open_store(self.settings, create=create)
@@ -60,6 +62,7 @@ class Session:
         with self._lock:
             if self._open is opened:
                 self._ready = persister
+                self._format_stored |= create
         return persister
 
 

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from persistence.keys import FORMAT_VERSION
 from runner import Client, Conflict, InvalidInput, RunNotFound, Settings, StoreUnavailable, step
 
 BY_ID = {
@@ -25,6 +26,13 @@ def test_an_enqueued_run_can_be_read_back(client):
     run = client.get(client.enqueue("support", {"order": "A17"}, delay=timedelta(minutes=1), queue="slow"))
     assert (run.agent, run.queue, run.status, run.input) == ("support", "slow", "queued", {"order": "A17"})
     assert run.due_at - run.created_at == timedelta(minutes=1)
+
+
+def test_the_format_is_stored_with_the_first_run_although_the_client_read_first(client, real_store):
+    client.status()
+    assert real_store.connection.client.get(real_store.keys.format) is None
+    client.enqueue("a")
+    assert real_store.connection.client.get(real_store.keys.format) == str(FORMAT_VERSION)
 
 
 def test_a_key_belongs_to_its_agent_and_its_input(client):
