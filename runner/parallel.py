@@ -8,6 +8,7 @@ from typing import Any, TypeVar, overload
 from recovery.retry import Retry
 from runner.execution.carriers import BranchFailed, NodeException
 from runner.execution.codec import snapshot
+from runner.execution.definition import check_failure_options
 from runner.execution.in_flight import run_blocking, run_shielded
 from runner.execution.modes import AWAITING, BLOCKING, Mode, on_event_loop, wait_on_loop
 from runner.execution.place import Place, require_place
@@ -56,6 +57,7 @@ def fan_out(
     An instance is known by `name` (the function's, by default) and its item, not by its index.
     """
     place = require_place("fan_out()")
+    check_failure_options("fan_out()", retry, isolate)
     if not isinstance(concurrency, int) or concurrency < 1:
         raise ValueError(f"fan_out() needs a concurrency of 1 or more, not {concurrency!r}.")
     name = name or _name_of(fn)
@@ -72,6 +74,7 @@ def branches(
 ) -> Any:
     """Call all the functions at once, and return a dict of their results. In async code, await it."""
     place = require_place("branches()")
+    check_failure_options("branches()", retry, isolate)
     members = [Member(str(name), str(name), fn, (), branch_name=str(name)) for name, fn in functions.items()]
     for member in members:
         if not callable(member.fn):

@@ -15,6 +15,14 @@ from runner.names import check_service
 Effect = Literal["read", "idempotent", "once"]
 
 
+def check_failure_options(owner: str, retry: object, isolate: object) -> None:
+    """They are first used at a failure, where a wrong one would raise and hide the real cause."""
+    if not isinstance(retry, Retry | None):
+        raise TypeError(f"{owner}: retry= takes a Retry, such as Retry(attempts=3).")
+    if not isinstance(isolate, Policy | None):
+        raise TypeError(f'{owner}: isolate= takes an Isolate, such as Isolate("skipped", fallback=None).')
+
+
 @dataclass(frozen=True)
 class StepDefinition:
     fn: Callable[..., Any]
@@ -37,10 +45,10 @@ class StepDefinition:
             raise TypeError(f"Step {self.name} is a generator, whose work would happen after the step. Return a list.")
         if self.reconcile and self.effect != "once":
             raise ValueError(f"Step {self.name}: only a 'once' step can be in doubt, so only it takes reconcile=.")
-        if not isinstance(self.retry, Retry | None):
-            raise TypeError(f"Step {self.name}: retry= takes a Retry, such as Retry(attempts=3).")
-        if self.key is not None and not callable(self.key):
-            raise TypeError(f"Step {self.name}: key= is a function of the step's arguments.")
+        check_failure_options(f"Step {self.name}", self.retry, self.isolate)
+        for option, function in ("key", self.key), ("reconcile", self.reconcile):
+            if function is not None and not callable(function):
+                raise TypeError(f"Step {self.name}: {option}= is a function of the step's arguments.")
         if inspect.iscoroutinefunction(self.key) or inspect.iscoroutinefunction(self.approval):
             raise TypeError(f"Step {self.name}: key= and approval= take plain functions, not async ones.")
         if self.approval_timeout is not None and not self.approval:

@@ -177,6 +177,8 @@ def test_decorators_keep_signatures():
         ({"effect": "read", "ignore": ["clinet"]}, "no parameter clinet"),
         ({"effect": "once", "key": "order"}, "key= is a function"),
         ({"effect": "read", "retry": 3}, "takes a Retry"),
+        ({"effect": "read", "isolate": True}, "takes an Isolate"),
+        ({"effect": "once", "reconcile": True}, "reconcile= is a function"),
     ],
 )
 def test_step_that_cannot_work_is_refused_where_it_is_defined(options, complaint):

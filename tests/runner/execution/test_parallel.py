@@ -418,3 +418,11 @@ def test_write_timed_out_deep_in_fan_outs_is_in_doubt_before_the_agent_can_pay_a
             await pay("by invoice")
 
     assert (rig.run(agent).status, payments) == ("completed", ["by card"])
+
+
+@pytest.mark.parametrize("option", ["retry", "isolate"])
+@pytest.mark.parametrize(
+    "call", [partial(fan_out, str, "a"), partial(branches, {"a": str})], ids=["fan_out", "branches"]
+)
+def test_a_wrong_option_is_refused_before_a_failure_needs_it(rig, call, option):
+    assert f"{option}= takes" in rig.run(lambda: call(**{option: 3})).failure.message

@@ -114,3 +114,4 @@ def test_suspect_is_retried_while_a_long_run_keeps_its_cell_alive(project, real_
     for run_id in (long, flaky):
         real_store.connection.client.hset(real_store.keys.run + run_id, "crashes", SUSPECT_AT_CRASHES)
     supervised.tick_until(lambda: project.client.get(flaky).status == "completed")
+    assert (project.client.get(flaky).attempt, project.client.get(long).status) == (2, "running")
