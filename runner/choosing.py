@@ -1,5 +1,6 @@
 """How a caller chooses dead letters."""
 
+import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import TypedDict
@@ -8,7 +9,6 @@ from persistence.dead_letter_index import Filter
 from persistence.errors import InvalidInput
 from recovery.selection import Selection
 from runner.durations import Duration, to_seconds
-from runner.session import check_limit
 
 
 class Chosen(TypedDict, total=False):
@@ -57,3 +57,9 @@ def moment_of(when: datetime | Duration, what: str) -> datetime:
 
 def each_of(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def check_limit(limit: int | None) -> int | None:
+    if limit is not None and limit < 0:
+        raise InvalidInput(f"A limit is 0 or more, not {limit}.")
+    return limit and min(limit, sys.maxsize)  # the most that islice takes

@@ -11,12 +11,13 @@ from persistence.errors import InvalidInput, RunNotFound
 from persistence.queries import Queries
 from persistence.records import STATUSES, Event, Overview, Request, Run, RunSummary, Status
 from recovery.dead_letters import expect_ok
+from runner.audit import audit_of
+from runner.choosing import check_limit
 from runner.desk import Desk
 from runner.durations import Duration, to_seconds
 from runner.enqueueing import encode_input, enqueue_all, enqueue_keyed
 from runner.inbox import Inbox
 from runner.names import check_agent, check_queue
-from runner.session import audit_of, check_limit
 
 T = TypeVar("T")
 

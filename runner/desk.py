@@ -12,9 +12,10 @@ from persistence.records import DeadLetterGroup, FailureCount, Handled, RunSumma
 from recovery.bulk import Bulk, Progress
 from recovery.dead_letters import DeadLetters
 from recovery.forgetting import Forgetting
+from runner.audit import audit_of
 from runner.choosing import Chosen, each_of, moment_of, select, select_for_change
 from runner.durations import Duration, to_seconds
-from runner.session import Session, audit_of
+from runner.session import Session
 
 _NOT_GIVEN: Any = object()
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, cast
 
 from persistence.errors import InvalidInput
-from runner.execution.codec import snapshot
 from runner.execution.in_flight import run_blocking, run_shielded
 from runner.execution.isolation import Policy
 from runner.execution.modes import AWAITING, BLOCKING, Mode
 from runner.execution.place import Place, place_between_steps
 from runner.execution.scopes import isolated
+from runner.execution.snapshots import snapshot
 
 F = TypeVar("F", bound=Callable[..., Any])
 

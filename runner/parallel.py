@@ -7,12 +7,13 @@ from typing import Any, TypeVar, overload
 
 from recovery.retry import Retry
 from runner.execution.carriers import BranchFailed, NodeException
-from runner.execution.codec import snapshot
 from runner.execution.definition import check_failure_options
+from runner.execution.event_loop import on_event_loop, wait_on_loop
 from runner.execution.in_flight import run_blocking, run_shielded
-from runner.execution.modes import AWAITING, BLOCKING, Mode, on_event_loop, wait_on_loop
+from runner.execution.modes import AWAITING, BLOCKING, Mode
 from runner.execution.place import Place, require_place
 from runner.execution.scopes import Member, Parallel
+from runner.execution.snapshots import snapshot
 from runner.isolate import Isolate
 
 T = TypeVar("T")

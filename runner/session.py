@@ -1,14 +1,9 @@
 """A client's hold on the store."""
 
-import getpass
-import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
-from persistence import payload
-from persistence.errors import InvalidInput
 from persistence.persister import RunPersister
 from persistence.queries import Queries
 from persistence.store import Store
@@ -64,19 +59,3 @@ class Session:
                 self._ready = persister
                 self._format_stored |= create
         return persister
-
-
-def audit_of(by: str | None, note: str | None) -> dict[str, Any]:
-    """Who acts and why, for the action's event."""
-    if by is None:
-        with suppress(KeyError, OSError):  # a container's user may have no name
-            by = getpass.getuser()
-    audit = {"by": by or "unknown", "note": note}
-    payload.encode(audit, "The note")
-    return audit
-
-
-def check_limit(limit: int | None) -> int | None:
-    if limit is not None and limit < 0:
-        raise InvalidInput(f"A limit is 0 or more, not {limit}.")
-    return limit and min(limit, sys.maxsize)  # the most that islice takes

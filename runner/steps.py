@@ -9,7 +9,7 @@ from recovery.retry import Retry
 from runner.durations import Duration, to_seconds
 from runner.execution.call import Call
 from runner.execution.definition import Effect, StepDefinition
-from runner.execution.modes import on_event_loop
+from runner.execution.event_loop import on_event_loop
 from runner.execution.place import place_between_steps, require_place
 from runner.isolate import Isolate
 

@@ -4,8 +4,9 @@ from collections.abc import Generator
 from typing import Any, NoReturn
 
 from runner.durations import Duration, to_seconds
+from runner.execution.event_loop import on_event_loop
 from runner.execution.in_flight import run_blocking, run_shielded
-from runner.execution.modes import AWAITING, BLOCKING, on_event_loop
+from runner.execution.modes import AWAITING, BLOCKING
 from runner.execution.place import Place, require_place
 from runner.execution.waits import Question, Sleep, Wait
 

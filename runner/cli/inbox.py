@@ -22,7 +22,7 @@ def inbox(
         requests = client.inbox(agent=agent, limit=limit)
     if json:
         return print_json(requests)
-    from runner.cli.story import print_inbox
+    from runner.cli.requests import print_inbox
 
     return print_inbox(requests)
 

@@ -66,3 +66,13 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, indent: int
         line += last
         line.rstrip()
         console.print(line, soft_wrap=True)
+
+
+def advise(advice: str, *commands: str) -> None:
+    show(advice, indent=2)
+    show_commands(*commands)
+
+
+def show_commands(*commands: str) -> None:
+    for command in commands:
+        show(text(command, "cyan"), indent=4, wrap=False)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from persistence.records import Event, Failure, Request, Run, Step, to_iso
+from persistence.records import Event, Failure, Run, Step, to_iso
 from runner import phrases
-from runner.cli.screen import Cell, show, state, table, text
+from runner.cli.requests import print_request
+from runner.cli.screen import Cell, advise, show, state, table, text
 from runner.phrases import advice_for, as_json, count
 
 T = TypeVar("T")
@@ -32,44 +33,8 @@ def print_story(run: Run, history: Sequence[Event]) -> None:
         for position, request in enumerate(_latest(run.waiting)):
             if position:
                 show()
-            _print_request(request)
+            print_request(request)
     _print_next(run)
-
-
-def print_inbox(requests: Sequence[Request]) -> None:
-    if not requests:
-        show("Nothing waits for a person.")
-    for position, request in enumerate(requests):
-        if position:
-            show()
-        show(
-            text(request.run, "bold"), f"  {request.agent}  ", text(f"asked {phrases.ago(request.requested_at)}", "dim")
-        )
-        _print_request(request)
-
-
-def _print_request(request: Request) -> None:
-    ids, until = f"{request.run} {request.id}", phrases.ago(request.until)
-    if request.kind == "approval":
-        expiry = f" It expire{'d' if until.endswith('ago') else 's'} {until}." if until else ""
-        show("Approve ", text(request.step, "bold"), "?", text(expiry, "yellow"), indent=2)
-        # Never cut short: this is what the person approves.
-        rows = ((text(f"{name}:", "dim"), as_json(value)) for name, value in request.arguments.items())
-        table(("", ""), rows, indent=4, fold=True)
-        _print_commands(f"runner approve {ids}", f"runner deny {ids}")
-    elif request.kind == "question":
-        # Quoted, so that no line of a question can pass for one of the commands.
-        for line in str(request.question).split("\n"):
-            show(text("> ", "dim"), line, indent=2)
-        if (shape := phrases.expected(request.schema or {})) == "string":
-            _print_commands(f"runner answer {ids} '\"TEXT\"'")
-        else:
-            _command(f"Answer with {shape}", f"runner answer {ids} JSON")
-    elif request.kind == "circuit":
-        service = text(request.arguments["service"], "bold")
-        show("The service ", service, f", for step {request.step}. Its circuit is open; see runner status.", indent=2)
-    else:
-        show(f"The end of a {request.kind}, {until}", indent=2)
 
 
 def _print_history(history: Sequence[Event]) -> None:
@@ -133,29 +98,19 @@ def _print_next(run: Run) -> None:
         show(f"{step.name}({phrases.arguments(step.arguments)})", indent=2)
         show(f"step_key {step.step_key}, started {phrases.clock(step.started_at)}", indent=2)
         resolve = f"runner dlq resolve {run.id}{f' --step {step.step_key[:12]}' if len(run.in_doubt) > 1 else ''}"
-        _command(
+        advise(
             "Look in the outside system. If the write happened, give its result (text as '\"rf_1\"'):",
             f"{resolve} --applied JSON",
         )
         # With the start, the command cannot be given again of a later try, which may have gone through.
         again = f"{resolve} --not-applied --started-at {to_iso(step.started_at)}"
-        _command("If it did not, let it be made again:", again)
+        advise("If it did not, let it be made again:", again)
     if run.status == "dead" and not run.in_doubt:
         _heading("Next")
         redrive = f"runner dlq redrive {run.id}"
-        _command(advice_for(None if run.reason == "write_in_doubt" else run.reason), redrive)
+        advise(advice_for(None if run.reason == "write_in_doubt" else run.reason), redrive)
         if run.reason == "replay_diverged":
-            _command("Or, if the new write is wanted beside the old:", f"{redrive} --accept-divergence")
-
-
-def _command(advice: str, *commands: str) -> None:
-    show(advice, indent=2)
-    _print_commands(*commands)
-
-
-def _print_commands(*commands: str) -> None:
-    for command in commands:
-        show(text(command, "cyan"), indent=4, wrap=False)
+            advise("Or, if the new write is wanted beside the old:", f"{redrive} --accept-divergence")
 
 
 def _heading(title: str, style: str = "bold") -> None:

@@ -13,9 +13,9 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from persistence.errors import Conflict, InvalidInput, RunNotFound, StoreUnavailable
 from persistence.records import Overview
+from runner.audit import audit_of
 from runner.client import Client
 from runner.dashboard.rendering import templates
-from runner.session import audit_of
 
 _STATUS_CODES = {InvalidInput: 400, RunNotFound: 404, Conflict: 409, StoreUnavailable: 503}
 

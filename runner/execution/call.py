@@ -14,7 +14,6 @@ from recovery.errors import ReplayDiverged
 from runner.digests import digest
 from runner.execution import effects
 from runner.execution.circuits import through_circuit
-from runner.execution.codec import preview, snapshot
 from runner.execution.definition import StepDefinition
 from runner.execution.divergence import explain_change, refuse_if_in_doubt
 from runner.execution.in_flight import run_blocking, run_shielded
@@ -23,6 +22,7 @@ from runner.execution.modes import AWAITING, BLOCKING, Mode
 from runner.execution.place import Place, current_step_key
 from runner.execution.retrying import with_retries
 from runner.execution.signals import Failing, InDoubt
+from runner.execution.snapshots import preview, snapshot
 from runner.execution.waits import Approval
 
 CANCELLED_WRITE_GRACE_SECONDS = 5.0  # a write that finishes within it leaves no doubt

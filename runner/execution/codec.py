@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,12 +10,8 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from persistence import payload
 from persistence.errors import InvalidInput
-from runner.digests import canonical, digest
 
-PREVIEW_CHARACTERS = 500
-
-_CONFIG = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
-_SCALARS = (str, int, float, bool, type(None))
+JSON_CONFIG = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Codec:
@@ -25,7 +21,7 @@ class Codec:
         self._what = what
         try:
             # In a list, since a model or dataclass at the top would refuse the config.
-            self._adapter = TypeAdapter(list[annotation], config=_CONFIG)
+            self._adapter = TypeAdapter(list[annotation], config=JSON_CONFIG)
         except PydanticUserError:
             raise TypeError(f"{what} has the type {annotation}, which cannot be stored as JSON.") from None
 
@@ -64,41 +60,3 @@ def resolve(fn: Callable[..., Any], annotation: Any) -> Any:
 def explain(error: ValidationError, skip: int = 0) -> str:
     problems = ((".".join(map(str, problem["loc"][skip:])), problem["msg"]) for problem in error.errors()[:5])
     return "; ".join(f"{where}: {message}" if where else message for where, message in problems)
-
-
-_ANY: TypeAdapter[Any] = TypeAdapter(Any, config=_CONFIG)
-
-
-def snapshot(value: Any, what: str, depth: int = 0) -> Any:
-    """A copy of `value` in JSON's types that is equal for equal values, in any process."""
-    if type(value) in _SCALARS:
-        return value
-    if depth >= payload.MAX_NESTING:
-        raise payload.too_deep(what)
-    if isinstance(value, Mapping):
-        return {_as_key(snapshot(key, what, depth + 1)): snapshot(item, what, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [snapshot(item, what, depth + 1) for item in value]
-    if isinstance(value, set | frozenset):  # a set's order differs from one process to the next
-        return sorted((snapshot(item, what, depth + 1) for item in value), key=canonical)
-    try:
-        if isinstance(value, Iterator):
-            raise TypeError("reading it would use it up")
-        opened = _ANY.dump_python(value)  # opens models and dataclasses, and keeps their sets as sets
-        if type(opened) is type(value):
-            opened = _ANY.dump_python(value, mode="json")
-    except (ValueError, TypeError):
-        raise InvalidInput(f"{what} holds a {type(value).__name__}, which cannot be stored as JSON.") from None
-    return snapshot(opened, what, depth)
-
-
-def preview(value: Any) -> Any:
-    """A snapshot, cut short if it is long. A conversation would otherwise be stored again with each model call."""
-    text = value if isinstance(value, str) else canonical(value)
-    if len(text) <= PREVIEW_CHARACTERS:
-        return value
-    return f"{text[:PREVIEW_CHARACTERS]}... ({len(text)} characters, {digest(text)[:8]})"
-
-
-def _as_key(key: Any) -> str:
-    return key if isinstance(key, str) else canonical(key)

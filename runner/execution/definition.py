@@ -8,8 +8,9 @@ from typing import Any, Literal, get_args
 
 from persistence.errors import InvalidInput
 from recovery.retry import Retry
-from runner.execution.codec import Codec, snapshot
+from runner.execution.codec import Codec
 from runner.execution.isolation import Policy
+from runner.execution.snapshots import snapshot
 from runner.names import check_service
 
 Effect = Literal["read", "idempotent", "once"]

@@ -19,7 +19,7 @@ from recovery.queued_failure import DEFAULT_RETRY, FailedAttempt, QueuedFailureR
 from runner.execution.agent import Agent
 from runner.execution.attempt import Attempt
 from runner.execution.carriers import lineage_of
-from runner.execution.modes import wait_on_loop
+from runner.execution.event_loop import wait_on_loop
 from runner.execution.place import Place, current_place
 from runner.execution.signals import Abandoned, Failing, HandBack, InDoubt, StillInDoubt, Stop, Suspended
 from runner.execution.waits import announcements

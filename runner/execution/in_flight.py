@@ -5,7 +5,8 @@ import contextvars
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from runner.execution.modes import drive, on_shared_loop
+from runner.execution.event_loop import on_shared_loop
+from runner.execution.modes import drive
 from runner.execution.place import Place
 from runner.execution.signals import Stop, Suspended
 

@@ -6,11 +6,12 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
+
+from runner.execution.event_loop import raiser, wait_on_loop
 
 T = TypeVar("T")
 
@@ -74,14 +75,6 @@ BLOCKING = Mode()
 AWAITING = Awaiting()
 
 
-def on_event_loop() -> bool:
-    return asyncio._get_running_loop() is not None
-
-
-def on_shared_loop() -> bool:
-    return threading.current_thread().name == _LOOP_THREAD
-
-
 def _start_thread(work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=contextvars.copy_context().run, args=[work], name="runner-lane", daemon=True)
     thread.start()
@@ -97,7 +90,7 @@ async def _in_thread(fn: Callable[[], T]) -> T:
         try:
             result = fn()
         except BaseException as error:
-            ended.set_result(_raiser(error))
+            ended.set_result(raiser(error))
         else:
             ended.set_result(lambda: result)
 
@@ -118,69 +111,9 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a blocking step awaited the event loop")
 
 
-def wait_on_loop(awaitable: Awaitable[T]) -> T:
-    """Await on the process's event loop, from a thread that has none."""
-
-    async def capture() -> Callable[[], T]:
-        # A future would replace TimeoutError and CancelledError with copies, and lose their causes.
-        try:
-            result = await awaitable
-        except BaseException as error:
-            return _raiser(error)
-        return lambda: result
-
-    if on_shared_loop():
-        raise TypeError("A plain step that an async agent calls cannot use an async function. Make the step async.")
-    return asyncio.run_coroutine_threadsafe(capture(), _loop()).result()()
-
-
-def loop_answers(seconds: float) -> bool:
-    """False if something blocks the process's event loop."""
-    answered = threading.Event()
-    _loop().call_soon_threadsafe(answered.set)
-    return answered.wait(seconds)
-
-
-def _raiser(error: BaseException) -> Callable[[], Any]:
-    def raise_it() -> None:
-        raise error
-
-    return raise_it
-
-
-_LOOP_THREAD = "runner-event-loop"
-_loop_lock = threading.Lock()
-
-
-def _loop() -> asyncio.AbstractEventLoop:
-    with _loop_lock:
-        return _start_loop()
-
-
-@cache
-def _start_loop() -> asyncio.AbstractEventLoop:
-    """One loop serves the process, since async model clients stay bound to the first that uses them."""
-    loop = asyncio.new_event_loop()
-    # With the default of a few threads, some blocked calls of to_thread() would stall every run's DNS look-ups.
-    loop.set_default_executor(ThreadPoolExecutor(10_000, thread_name_prefix="runner-to-thread"))
-
-    def serve() -> None:
-        while True:
-            with suppress(SystemExit, KeyboardInterrupt):  # asyncio lets these out of any task
-                loop.run_forever()
-
-    threading.Thread(target=serve, name=_LOOP_THREAD, daemon=True).start()
-    return loop
-
-
 @cache
 def _store_threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(STORE_THREADS, thread_name_prefix="runner-store")
 
 
-def _forget_threads() -> None:
-    _start_loop.cache_clear()
-    _store_threads.cache_clear()
-
-
-os.register_at_fork(after_in_child=_forget_threads)
+os.register_at_fork(after_in_child=_store_threads.cache_clear)

@@ -12,8 +12,8 @@ from persistence.entries import Entry, Trail
 from recovery.errors import Lineage
 from runner.digests import digest
 from runner.execution.attempt import Attempt
+from runner.execution.event_loop import on_event_loop
 from runner.execution.journal import ROOT
-from runner.execution.modes import on_event_loop
 from runner.execution.signals import Stop, Suspended
 
 

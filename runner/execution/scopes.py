@@ -11,13 +11,13 @@ from recovery.errors import Lineage
 from recovery.retry import Retry
 from runner.digests import digest
 from runner.execution.carriers import NodeException
-from runner.execution.codec import preview
 from runner.execution.divergence import refuse_if_members_lost
 from runner.execution.isolation import Policy, Site
 from runner.execution.modes import Mode
 from runner.execution.place import Place, Scope, current_place
 from runner.execution.retrying import with_retries
 from runner.execution.signals import Stop, Suspended
+from runner.execution.snapshots import preview
 
 
 async def run_in(place: Place, mode: Mode, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -19,7 +19,7 @@ from runner.app import App
 from runner.client import Client
 from runner.durations import Duration, to_seconds
 from runner.execution.attempt import Attempt
-from runner.execution.modes import on_event_loop
+from runner.execution.event_loop import on_event_loop
 from runner.execution.signals import Abandoned, Failing
 from runner.settings import Settings
 from runner.testing.rehearsal import RehearsingExecutor, then_raise

@@ -13,7 +13,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from persistence.errors import RunnerError
-from runner.execution.modes import loop_answers
+from runner.execution.event_loop import loop_answers
 from runner.worker import logs
 from runner.worker.exiting import Exit
 from runner.worker.loading import load_app

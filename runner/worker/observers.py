@@ -8,7 +8,7 @@ from functools import partial
 from persistence.records import Event
 from persistence.scripts import Emitted
 from runner.app import Observer
-from runner.execution.modes import wait_on_loop
+from runner.execution.event_loop import wait_on_loop
 from runner.execution.place import current_place
 from runner.worker.outbox import Outbox
 

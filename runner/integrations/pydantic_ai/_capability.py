@@ -27,8 +27,9 @@ from pydantic_ai.tools import AgentDepsT
 
 from persistence import payload
 from recovery.errors import ApprovalDenied
+from runner.execution.event_loop import on_event_loop, wait_on_loop
 from runner.execution.in_flight import run_shielded
-from runner.execution.modes import AWAITING, on_event_loop, wait_on_loop
+from runner.execution.modes import AWAITING
 from runner.execution.place import current_place, current_step_key, place_between_steps
 from runner.execution.signals import Stop
 from runner.execution.waits import Approval

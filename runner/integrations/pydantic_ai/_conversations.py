@@ -12,9 +12,9 @@ from persistence.entries import Change, Entry
 from persistence.errors import InvalidInput
 from runner.digests import digest
 from runner.execution import divergence
-from runner.execution.codec import snapshot
 from runner.execution.modes import AWAITING
 from runner.execution.place import Place
+from runner.execution.snapshots import snapshot
 
 
 @dataclass

@@ -20,10 +20,10 @@ from recovery.categories import TRANSIENT
 from recovery.causes import classify
 from recovery.errors import NotApplied
 from runner.execution.call import Call
-from runner.execution.codec import snapshot
 from runner.execution.definition import StepDefinition
 from runner.execution.isolation import Policy
 from runner.execution.place import InsideAStep, Place
+from runner.execution.snapshots import snapshot
 from runner.integrations.pydantic_ai._declarations import METADATA_KEY, declared_step, schema_of
 
 Outcome = dict[str, Any]

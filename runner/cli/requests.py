@@ -1,0 +1,44 @@
+"""What runs wait for, with the commands that answer it."""
+
+from collections.abc import Sequence
+
+from persistence.records import Request
+from runner import phrases
+from runner.cli.screen import advise, show, show_commands, table, text
+from runner.phrases import as_json
+
+
+def print_inbox(requests: Sequence[Request]) -> None:
+    if not requests:
+        show("Nothing waits for a person.")
+    for position, request in enumerate(requests):
+        if position:
+            show()
+        show(
+            text(request.run, "bold"), f"  {request.agent}  ", text(f"asked {phrases.ago(request.requested_at)}", "dim")
+        )
+        print_request(request)
+
+
+def print_request(request: Request) -> None:
+    ids, until = f"{request.run} {request.id}", phrases.ago(request.until)
+    if request.kind == "approval":
+        expiry = f" It expire{'d' if until.endswith('ago') else 's'} {until}." if until else ""
+        show("Approve ", text(request.step, "bold"), "?", text(expiry, "yellow"), indent=2)
+        # Never cut short: this is what the person approves.
+        rows = ((text(f"{name}:", "dim"), as_json(value)) for name, value in request.arguments.items())
+        table(("", ""), rows, indent=4, fold=True)
+        show_commands(f"runner approve {ids}", f"runner deny {ids}")
+    elif request.kind == "question":
+        # Quoted, so that no line of a question can pass for one of the commands.
+        for line in str(request.question).split("\n"):
+            show(text("> ", "dim"), line, indent=2)
+        if (shape := phrases.expected(request.schema or {})) == "string":
+            show_commands(f"runner answer {ids} '\"TEXT\"'")
+        else:
+            advise(f"Answer with {shape}", f"runner answer {ids} JSON")
+    elif request.kind == "circuit":
+        service = text(request.arguments["service"], "bold")
+        show("The service ", service, f", for step {request.step}. Its circuit is open; see runner status.", indent=2)
+    else:
+        show(f"The end of a {request.kind}, {until}", indent=2)

@@ -1,0 +1,79 @@
+"""The process's one event loop, which async agents and steps share, and the way to it from other threads."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_LOOP_THREAD = "runner-event-loop"
+_loop_lock = threading.Lock()
+
+
+def on_event_loop() -> bool:
+    return asyncio._get_running_loop() is not None
+
+
+def on_shared_loop() -> bool:
+    return threading.current_thread().name == _LOOP_THREAD
+
+
+def wait_on_loop(awaitable: Awaitable[T]) -> T:
+    """Await on the process's event loop, from a thread that has none."""
+
+    async def capture() -> Callable[[], T]:
+        # A future would replace TimeoutError and CancelledError with copies, and lose their causes.
+        try:
+            result = await awaitable
+        except BaseException as error:
+            return raiser(error)
+        return lambda: result
+
+    if on_shared_loop():
+        raise TypeError("A plain step that an async agent calls cannot use an async function. Make the step async.")
+    return asyncio.run_coroutine_threadsafe(capture(), _loop()).result()()
+
+
+def loop_answers(seconds: float) -> bool:
+    """False if something blocks the process's event loop."""
+    answered = threading.Event()
+    _loop().call_soon_threadsafe(answered.set)
+    return answered.wait(seconds)
+
+
+def raiser(error: BaseException) -> Callable[[], Any]:
+    """Takes `error` through a future as a result, to be raised as it is on the other side."""
+
+    def raise_it() -> None:
+        raise error
+
+    return raise_it
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    with _loop_lock:
+        return _start_loop()
+
+
+@cache
+def _start_loop() -> asyncio.AbstractEventLoop:
+    """One loop serves the process, since async model clients stay bound to the first that uses them."""
+    loop = asyncio.new_event_loop()
+    # With the default of a few threads, some blocked calls of to_thread() would stall every run's DNS look-ups.
+    loop.set_default_executor(ThreadPoolExecutor(10_000, thread_name_prefix="runner-to-thread"))
+
+    def serve() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # asyncio lets these out of any task
+                loop.run_forever()
+
+    threading.Thread(target=serve, name=_LOOP_THREAD, daemon=True).start()
+    return loop
+
+
+os.register_at_fork(after_in_child=_start_loop.cache_clear)
