@@ -45,6 +45,6 @@ class Circuits:
             "circuit_fail", *call, to_microseconds(trouble.retry_after), json.dumps(cause), event
         )[0]
 
-    def give_way(self, lease: Lease, service: str) -> None:
+    def give_up_probe(self, lease: Lease, service: str) -> None:
         """Let another call probe, if this run was to."""
-        self._scripts.call("circuit_give_way", lease.token, service)
+        self._scripts.call("circuit_give_up_probe", lease.token, service)

@@ -87,14 +87,12 @@ class DeadLetterIndex:
                 for hour in hours
                 for field, count in client.hscan_iter(f"{self._keys.failures}{hour}", count=1000)
             }
-        counts = (
-            (int(minute), cause, count) for field, count in fields.items() for minute, cause in [field.split(" ", 1)]
-        )
-        return [
-            FailureCount(to_datetime(minute * _MINUTE), cause, count)
-            for minute, cause, count in sorted(counts)
-            if minute >= first
-        ]
+        counts = []
+        for field, count in fields.items():
+            minute, cause = field.split(" ", 1)
+            if int(minute) >= first:
+                counts.append(FailureCount(to_datetime(int(minute) * _MINUTE), cause, count))
+        return sorted(counts, key=lambda one: (one.at, one.cause))
 
     def _matching(self, chosen: Filter) -> dict[str, tuple[_Kind, bool]]:
         with self._connection.reach() as client:

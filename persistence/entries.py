@@ -3,12 +3,13 @@
 import json
 import secrets
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 from persistence.errors import CorruptRecord
 from persistence.records import Failure, Request, Step, to_datetime
 
-STEP_EFFECTS = ("read", "idempotent", "once")
+Effect = Literal["read", "idempotent", "once"]
+STEP_EFFECTS = get_args(Effect)
 FOR_PEOPLE = ("approval", "question")
 
 _compact = json.JSONEncoder(separators=(",", ":")).encode
@@ -151,7 +152,6 @@ class Claim:
     input: str
     at: int
     has_journal: bool
-    crashes: int
     doubt_since: int
     divergence_accepted_at: int
 

@@ -43,7 +43,7 @@ class RunPersister:
     def insist(self, what: str, operation: Callable[[], T]) -> T:
         """Run a read, or a change that is safe to repeat, for a caller who must hear of a failure."""
         try:
-            return self._patiently(operation, self._patience)
+            return self._patiently(operation)
         except StoreUnavailable as error:
             self._log("error", f"Could not {what}", error=str(error))
             raise
@@ -106,7 +106,7 @@ class RunPersister:
 
     def give_up_probe(self, lease: Lease, service: str) -> None:
         try:
-            self.store.circuits.give_way(lease, service)
+            self.store.circuits.give_up_probe(lease, service)
         except StoreUnavailable as error:
             self._log("warning", "Could not give up a probe", run=lease.run_id, service=service, error=str(error))
 
@@ -138,14 +138,13 @@ class RunPersister:
 
     def _answer(self, what: str, lease: Lease, operation: Callable[[], T], otherwise: T) -> T:
         try:
-            return self._patiently(operation, self._patience)
+            return self._patiently(operation)
         except StoreUnavailable as error:
             self._log("error", f"Could not {what}", run=lease.run_id, error=str(error))
             return otherwise
 
-    @staticmethod
-    def _patiently(operation: Callable[[], T], patience: float) -> T:
-        deadline, pause = time.monotonic() + patience, FIRST_PAUSE_SECONDS
+    def _patiently(self, operation: Callable[[], T]) -> T:
+        deadline, pause = time.monotonic() + self._patience, FIRST_PAUSE_SECONDS
         while True:
             try:
                 return operation()

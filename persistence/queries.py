@@ -64,15 +64,16 @@ class Queries:
         usage = Counter[str]()
         for step in steps:
             usage.update(step.usage)
+        summary = summary_of(run_id, record)
         return Run(
-            **summary_of(run_id, record),
+            **summary,
             key=record.get("key"),
             input=_payload(record.get("input")),
             result=_payload(record.get("result")),
             traceback=record.get("traceback") or None,
             steps=steps,
             usage=dict(usage),
-            waiting=self._requests(RunSummary(**summary_of(run_id, record))),
+            waiting=self._requests(RunSummary(**summary)),
         )
 
     def journal(self, run_id: str) -> tuple[dict[str, Entry], dict[str, Fence]]:
@@ -170,12 +171,13 @@ class Queries:
             return dict(client.hscan_iter(self._keys.journal + run_id, count=PAGE_SIZE))
 
     def _steps(self, run_id: str, fences: Mapping[str, str], fence_state: str) -> list[Step]:
-        steps = []
-        for field, text in {**fences, **(journal := self._scan_journal(run_id))}.items():
+        journal, steps = self._scan_journal(run_id), []
+        for field, text in {**fences, **journal}.items():
             try:
-                step = (
-                    Entry.decode(text).as_step() if field in journal else Fence.decode(text).entry.as_step(fence_state)
-                )
+                if field in journal:
+                    step = Entry.decode(text).as_step()
+                else:
+                    step = Fence.decode(text).entry.as_step(fence_state)
             except CorruptRecord:
                 step = Step("?", field, "?", "unreadable", {}, to_datetime(0), None, {})
             if step.effect in STEP_EFFECTS or step.state == "unreadable":

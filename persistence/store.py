@@ -95,8 +95,8 @@ class Store:
         verdict, values = self.scripts.call("claim_if_due", lease.run_id, lease.token, *claimant)
         if verdict is not Verdict.OK:
             return verdict if verdict is Verdict.SUSPECT or verdict is Verdict.HOST_SUSPECT else None
-        agent, attempt, run_input, at, has_journal, crashes, doubt_since, accepted_at = values
-        return Claim(lease, agent, attempt, run_input, at, bool(has_journal), crashes, doubt_since, accepted_at)
+        agent, attempt, run_input, at, has_journal, doubt_since, accepted_at = values
+        return Claim(lease, agent, attempt, run_input, at, bool(has_journal), doubt_since, accepted_at)
 
     def renew(self, worker: str, info: str, seconds: float, leases: Sequence[Lease]) -> list[Lease]:
         """Announce the worker, renew its leases, and return those that it has lost."""
@@ -143,8 +143,7 @@ class Store:
         verdict, values = self.scripts.call("standing", lease.run_id, lease.token)
         if verdict is not Verdict.OK:
             return None
-        *counts, alone, doubt_since, fence_texts, failure_text, traceback = values
-        agent, attempt, at, failures, crashes = counts
+        agent, attempt, at, failures, crashes, alone, doubt_since, fence_texts, failure_text, traceback = values
         fences = [Fence.decode(text) for text in fence_texts]
         failure = Failure.decode(failure_text) if failure_text else None
         return Standing(agent, attempt, at, failures, crashes, bool(alone), doubt_since, fences, failure, traceback)
@@ -177,7 +176,9 @@ class Store:
     ) -> tuple[Verdict, str]:
         order = Order(audit, receipt)
         (excuse,) = self.redrive_each([(Letter(run_id), delay)], order, accept_divergence)
-        return {"": (Verdict.OK, ""), "missing": (Verdict.MISSING, "")}.get(excuse, (Verdict.REFUSED, excuse))
+        if excuse == "missing":
+            return Verdict.MISSING, ""
+        return Verdict.REFUSED if excuse else Verdict.OK, excuse
 
     def redrive_each(self, delayed: Sequence[tuple[Letter, float]], order: Order, accept_divergence: bool) -> list[str]:
         """For each letter, the excuse for which it was skipped, or ""."""

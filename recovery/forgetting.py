@@ -24,7 +24,8 @@ class Forgetting:
         self._persister.insist("read the run", lambda: self._persister.store.queries.status(run_id))
         forgettable, writes = self._read(run_id)
         known = sorted({entry.name for entry in forgettable.values()})
-        for name in sorted(self._names.difference(known)):
+        if unknown := self._names.difference(known):
+            name = min(unknown)
             if name in writes:
                 raise InvalidInput(f"Step {name} is a write, and only reads and fallbacks can be forgotten.")
             has = f"It has: {', '.join(known[:NAMES_SHOWN])}." if known else "It has none at all."

@@ -18,9 +18,21 @@ Observer = Callable[[Event], object]
 O = TypeVar("O", bound=Observer)  # noqa: E741
 
 OBSERVABLE = (
-    *("run_started", "run_completed", "run_released", "run_waiting", "failure_isolated"),
-    *("request_opened", "request_expired", "answer_rejected", "circuit_opened", "circuit_closed"),
-    *("step_changed", "step_reconciled", "step_reported_late", "message_set_aside", "record_set_aside"),
+    "run_started",
+    "run_completed",
+    "run_released",
+    "run_waiting",
+    "failure_isolated",
+    "request_opened",
+    "request_expired",
+    "answer_rejected",
+    "circuit_opened",
+    "circuit_closed",
+    "step_changed",
+    "step_reconciled",
+    "step_reported_late",
+    "message_set_aside",
+    "record_set_aside",
 )
 
 

@@ -27,11 +27,16 @@ class Chosen(TypedDict, total=False):
 
 def select(chosen: Chosen) -> Selection:
     # A misspelt filter must not come to mean every dead letter.
-    for name in chosen.keys() - Chosen.__optional_keys__:
-        raise TypeError(f"Dead letters cannot be chosen by {name}. There are: {', '.join(Chosen.__annotations__)}.")
+    if unknown := chosen.keys() - Chosen.__optional_keys__:
+        known = ", ".join(Chosen.__annotations__)
+        raise TypeError(f"Dead letters cannot be chosen by {min(unknown)}. There are: {known}.")
     since, until = chosen.get("since"), chosen.get("until")
     wanted = Filter(
-        *(chosen.get("group"), chosen.get("agent"), chosen.get("reason"), chosen.get("category"), chosen.get("type")),
+        group=chosen.get("group"),
+        agent=chosen.get("agent"),
+        reason=chosen.get("reason"),
+        category=chosen.get("category"),
+        type=chosen.get("type"),
         since=None if since is None else moment_of(since, "since"),
         until=None if until is None else moment_of(until, "until"),
     )

@@ -84,7 +84,8 @@ class Client(Desk):
         while True:
             if run_id is None:
                 rows = self._read(lambda queries: queries.events(position))  # noqa: B023
-                page, position = [event for _, event in rows], rows[-1][0] if rows else position
+                page = [event for _, event in rows]
+                position = rows[-1][0] if rows else position
             else:
                 page = self._read(lambda queries: queries.history(run_id, seen))  # noqa: B023
                 seen += len(page)

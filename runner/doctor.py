@@ -78,7 +78,7 @@ def _persistence(server: ServerFacts) -> Result:
 
 
 def _eviction(server: ServerFacts) -> Result:
-    # Runner's keys have no time to live, so the volatile policies leave them alone.
+    # No key of a run has a time to live, so the volatile policies leave them alone.
     if server.eviction.startswith("allkeys"):
         return "warning", (
             f"Redis has maxmemory-policy {server.eviction}: when full, it deletes runs and fences. Set noeviction."

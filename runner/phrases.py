@@ -35,14 +35,18 @@ def span(seconds: float) -> str:
     for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
         if seconds >= size * 2:
             return f"{seconds / size:.0f}{unit}"
-    return f"{seconds:.0f}s" if seconds >= 10 else f"{seconds:.1f}s" if seconds >= 1 else f"{seconds * 1000:.0f}ms"
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms"
+    return f"{seconds:.0f}s" if seconds >= 10 else f"{seconds:.1f}s"
 
 
 def ago(moment: datetime | None) -> str:
     if moment is None:
         return ""
     seconds = (datetime.now(UTC) - moment).total_seconds()
-    return "just now" if abs(seconds) < 1 else f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
+    if abs(seconds) < 1:
+        return "just now"
+    return f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
 
 
 def clock(moment: datetime | str) -> str:
@@ -86,8 +90,7 @@ def event_detail(event: Event) -> str:
         return " ".join(
             f"{name}={value if isinstance(value, str) else as_json(value)}" for name, value in shown.items()
         )
-    index = "" if event.fan_out_index is None else f"[{event.fan_out_index}]"
-    where = f" in {'/'.join(event.namespace)}{index}" if event.namespace else ""
+    where = f" in {_place(event)}" if event.namespace else ""
     outcome = {
         "dead": f"dead ({event.get('reason')})",
         "requeued": f"retry in {span(event.get('retry_in') or 0)}",
@@ -143,7 +146,8 @@ def run_note(run: RunSummary) -> str:
 
 
 def group_cause(group: DeadLetterGroup) -> str:
-    return "Various messages, such as " * group.mixed + (cause(group) if group.type else group.message)
+    latest = cause(group) if group.type else group.message
+    return f"Various messages, such as {latest}" if group.mixed else latest
 
 
 def group_times(group: DeadLetterGroup) -> str:

@@ -5,10 +5,11 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
+from persistence.entries import Effect
 from recovery.retry import Retry
 from runner.durations import Duration, to_seconds
 from runner.execution.call import Call
-from runner.execution.definition import Effect, StepDefinition
+from runner.execution.definition import StepDefinition
 from runner.execution.event_loop import on_event_loop
 from runner.execution.place import place_between_steps, require_place
 from runner.isolate import Isolate
@@ -78,7 +79,7 @@ def step(
             return await (call.run_async() if call else fn(*args, **kwargs))
 
         wrapper = awaiting if inspect.iscoroutinefunction(fn) else blocking
-        vars(wrapper).update(step_name=definition.name, _step=definition)
+        vars(wrapper)["_step"] = definition
         return cast(F, wrapper)
 
     return decorate

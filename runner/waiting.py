@@ -15,8 +15,8 @@ def ask(question: str, type: Any = str) -> Any:
     """Put a question to a person, and return the answer as `type`. In async code, await it."""
     place = require_place("ask()")
     wait = Question(place, question, type)
-    reply = wait.reply()
-    return _deliver(place, None, reply[0]) if reply else _deliver(place, wait)
+    answered, value = wait.reply()
+    return _deliver(place, None if answered else wait, value)
 
 
 def sleep(seconds: Duration) -> Any:
@@ -28,7 +28,10 @@ def sleep(seconds: Duration) -> Any:
 
 def _deliver(place: Place, pending: Wait | None, value: Any = None) -> Any:
     # Opened here and not when it is awaited, so that a forgotten await cannot skip the wait.
-    pending.open() if pending else place.check()
+    if pending:
+        pending.open()
+    else:
+        place.check()
     if on_event_loop():
         return _Awaitable(place, pending, value)
     return run_blocking(place, pending.suspend(BLOCKING)) if pending else value

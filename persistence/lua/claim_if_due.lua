@@ -12,19 +12,20 @@ if not run then
   set_aside(id)
   return reply('missing')
 end
-local read = redis.call('HMGET', run.key, 'due_at', 'resuming', 'input', 'crashes', 'doubt_since', 'accepted_at')
+local due_at, resuming, input, crashes, doubt_since, accepted_at =
+  unpack(redis.call('HMGET', run.key, 'due_at', 'resuming', 'input', 'crashes', 'doubt_since', 'accepted_at'))
 
 if not owns(run, token) then
-  if run.status ~= 'queued' or (tonumber(read[1] or 0) or 0) > now then return reply('refused') end
+  if run.status ~= 'queued' or or_zero(due_at) > now then return reply('refused') end
   -- It stays as it is, so the sweep offers it again until a process of its own has claimed it.
-  if suspect_at > 0 and (tonumber(read[4] or 0) or 0) >= suspect_at then
+  if suspect_at > 0 and or_zero(crashes) >= suspect_at then
     return reply(redis.call('HGET', run.key, 'unwitnessed') == '1' and 'host_suspect' or 'suspect')
   end
 
   if alone == '1' then redis.call('HSET', run.key, 'alone', token) end
-  if read[1] then unschedule(run) end
+  if due_at then unschedule(run) end
   -- A run that was handed back, or waited, goes on with the attempt that it had.
-  if read[2] then redis.call('HDEL', run.key, 'resuming') else run.attempt = run.attempt + 1 end
+  if resuming then redis.call('HDEL', run.key, 'resuming') else run.attempt = run.attempt + 1 end
   move(run, 'running', 'attempt', int(run.attempt), 'token', token, 'worker', worker, 'started_at', int(now))
   redis.call('ZREM', SENT .. run.queue, id)
   redis.call('SADD', BEGUN .. run.queue, id)
@@ -32,5 +33,5 @@ if not owns(run, token) then
   emit(run, 'run_started', ',"worker":"' .. worker .. '"')
 end
 
-return reply('ok', run.agent, run.attempt, read[3] or '', now, redis.call('EXISTS', JOURNAL .. id, FENCES .. id),
-  tonumber(read[4] or 0) or 0, tonumber(read[5] or 0) or 0, tonumber(read[6] or 0) or 0)
+return reply('ok', run.agent, run.attempt, input or '', now, redis.call('EXISTS', JOURNAL .. id, FENCES .. id),
+  or_zero(doubt_since), or_zero(accepted_at))

@@ -45,7 +45,7 @@ class Choice:
         if start and end and start > end:
             raise InvalidInput(f"--since {since} is later than --until {until}, so nothing can match. Swap them.")
 
-    def insist(self) -> None:
+    def require_some(self) -> None:
         if not (self.named or self.filtered or self.everything):
             raise InvalidInput("Choose dead letters: name them, give a filter such as --group, or say --all.")
 

@@ -82,7 +82,7 @@ def redrive(
     """Requeue dead runs, with their journals and fresh budgets. A write in doubt is never repeated."""
     from runner.cli.bulk import REDRIVE, carry_out
 
-    choice.insist()
+    choice.require_some()
     seconds = to_seconds(spread, "--spread")
     with Client() as client:
         action = partial(
@@ -94,11 +94,16 @@ def redrive(
             note=note,
         )
         code = carry_out(client, REDRIVE, action, choice, dry_run=dry_run, ask=not (yes or choice.named))
-        for run in () if dry_run else map(client._summary, choice.named):
-            if run.status != "cancelled" and client._doubts(run):
-                say(f"{run.id} still has a write in doubt, and dies again without a probe.")
-                say("To end the doubt, use: runner dlq resolve")
+        if not dry_run:
+            _warn_of_doubts(client, choice.named)
     return code
+
+
+def _warn_of_doubts(client: Client, run_ids: list[str]) -> None:
+    for run in map(client._summary, run_ids):
+        if run.status != "cancelled" and client._doubts(run):
+            say(f"{run.id} still has a write in doubt, and dies again without a probe.")
+            say("To end the doubt, use: runner dlq resolve")
 
 
 @commands.command()
@@ -124,7 +129,7 @@ def resolve(
         client.resolve(run_id, **finding, step=step, started_at=start, requeue=not no_requeue, by=by, note=note)
         doubts = client._doubts(after := client._summary(run_id))
     left = f", with {count(len(doubts), 'write')} still in doubt" if doubts else ""
-    tell(f"Resolved as {'not ' * not_applied}applied. Run {run_id} is {after.status}{left}.")
+    tell(f"Resolved as {'not applied' if not_applied else 'applied'}. Run {run_id} is {after.status}{left}.")
 
 
 @commands.command()
@@ -151,7 +156,7 @@ def purge(
     """Delete dead letters for good. Writes in doubt are kept unless forced."""
     from runner.cli.bulk import PURGE, carry_out
 
-    choice.insist()
+    choice.require_some()
     with Client() as client:
         action = partial(client.purge, force=force, by=by, note=note)
         # A script that names its runs is not asked. A person is, since a mistyped prefix cannot be taken back.

@@ -48,11 +48,19 @@ def enqueue(
         with suppress(StoreUnavailable):  # the runs are stored, and an error now would say that they are not
             _advise(client, agent, queue, len(run_ids))
 
-        codes = {Exit.DONE}
-        for run_id in run_ids if wait or json else ():
-            run = client.wait(run_id) if wait else client.get(run_id)
-            print_json([run] if json else [])
-            codes.add(_report(run) if wait else Exit.DONE)
+        if wait:
+            return _wait_for(client, run_ids, json=json)
+        if json:
+            print_json(map(client.get, run_ids))
+    return Exit.DONE
+
+
+def _wait_for(client: Client, run_ids: list[str], *, json: bool) -> Exit:
+    codes = set()
+    for run in map(client.wait, run_ids):
+        if json:
+            print_json([run])
+        codes.add(_report(run))
     return Exit.REFUSED if Exit.REFUSED in codes else max(codes)
 
 

@@ -30,15 +30,17 @@ def inbox(
 def approve(run: options.RunId, request: RequestId, by: options.By = None, note: options.Note = None) -> None:
     """Let one call of a step go ahead, with exactly the arguments shown."""
     with Client() as client:
-        client.approve(*(ids := _whole_ids(client, run, request)), by=by, note=note)
-    tell(f"Approved request {ids[1]} of run {ids[0]}.")
+        run_id, request_id = _whole_ids(client, run, request)
+        client.approve(run_id, request_id, by=by, note=note)
+    tell(f"Approved request {request_id} of run {run_id}.")
 
 
 def deny(run: options.RunId, request: RequestId, by: options.By = None, note: options.Note = None) -> None:
     """Refuse a call. The agent gets ApprovalDenied, with your name and note."""
     with Client() as client:
-        client.deny(*(ids := _whole_ids(client, run, request)), by=by, note=note)
-    tell(f"Denied request {ids[1]} of run {ids[0]}.")
+        run_id, request_id = _whole_ids(client, run, request)
+        client.deny(run_id, request_id, by=by, note=note)
+    tell(f"Denied request {request_id} of run {run_id}.")
 
 
 def answer(
@@ -51,8 +53,9 @@ def answer(
     """Answer a question."""
     parsed = options.json_value(value, "The answer")
     with Client() as client:
-        client.answer(*(ids := _whole_ids(client, run, request)), parsed, by=by, note=note)
-    tell(f"Answered request {ids[1]} of run {ids[0]}.")
+        run_id, request_id = _whole_ids(client, run, request)
+        client.answer(run_id, request_id, parsed, by=by, note=note)
+    tell(f"Answered request {request_id} of run {run_id}.")
 
 
 def _whole_ids(client: Client, run: str, prefix: str) -> tuple[str, str]:

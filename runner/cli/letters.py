@@ -20,7 +20,9 @@ def print_dead_letters(letters: Iterable[RunSummary]) -> int:
         reasons = max(len(letter.reason or "") for letter in page)
         for letter in page:
             reason = letter.reason or ""
-            when = f"{'cancelled ' * (letter.status == 'cancelled')}{phrases.ago(letter.finished_at)}"
+            when = phrases.ago(letter.finished_at)
+            if letter.status == "cancelled":
+                when = f"cancelled {when}"
             tail = text(f"{'':{reasons - len(reason)}}  attempt {letter.attempt}, {when}", "dim")
             show(text(letter.id, "bold"), f"  {letter.agent:{agents}}  ", state(reason), tail, wrap=False)
             if letter.failure:

@@ -83,7 +83,7 @@ def _print_failure(failure: Failure, traceback: str | None, title: str) -> None:
         for link in failure.chain:
             show(
                 text(phrases.cause(link), "dim" if link.carrier else ""),
-                text(" (carrier)" * link.carrier, "dim"),
+                text(" (carrier)" if link.carrier else "", "dim"),
                 indent=2,
             )
     if traceback:

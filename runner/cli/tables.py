@@ -32,7 +32,10 @@ def print_events(events: Iterable[Event]) -> None:
     for event in events:
         where = f"  {event.run[:8] if terminal else event.run}  {event.agent} #{event.attempt}  " if event.run else "  "
         detail = phrases.event_detail(event)
-        show(text(phrases.clock(event.at)[5 * terminal :], "dim"), where, state(event.kind), f"  {detail}".rstrip())
+        when = phrases.clock(event.at)
+        if terminal:
+            when = when.partition("-")[2]  # less the year
+        show(text(when, "dim"), where, state(event.kind), f"  {detail}".rstrip())
 
 
 def print_overview(overview: Overview) -> None:

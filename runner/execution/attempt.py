@@ -20,6 +20,8 @@ from runner.execution.signals import Abandoned, Failing, HandBack, Stop
 class Attempt:
     """The state that an agent's steps share with the executor, the heartbeat and each other."""
 
+    heeds_circuits = True
+
     def __init__(self, claim: Claim, persister: RunPersister) -> None:
         self.claim = claim
         self.lease = claim.lease
@@ -93,14 +95,12 @@ class Attempt:
         if verdict is not Verdict.UNAVAILABLE:
             self.require(verdict, "a result")
 
-    # `runner.testing` overrides these three.
-
-    heeds_circuits = True
-
     def function_for(self, started: Entry, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """What to call for a step. `runner.testing` puts its stubs in here."""
         return fn
 
     def backoff(self, seconds: float) -> float:
+        """How long to pause before a retry in place. `runner.testing` makes it no time."""
         return seconds
 
     def work_began(self) -> None:

@@ -69,7 +69,13 @@ class Call:
         if step.effect == "read":
             arguments = {name: preview(value) for name, value in arguments.items()}
         self.started = Entry(
-            *(step.name, self.step_key, step.effect, "started", arguments, arguments_digest, place.trail),
+            step.name,
+            self.step_key,
+            step.effect,
+            "started",
+            arguments,
+            arguments_digest,
+            place.trail,
             started_at=attempt.now(),
             reconcile_after=step.reconcile_after if step.reconcile else None,
         )
@@ -119,8 +125,8 @@ class Call:
         self.place.check()
         self._approved = self._approval is not None and self._approval.granted()
         await attempt.errors.replay(self.slot, self.mode)
-        if fallback := self._site().journaled():
-            return fallback[0]
+        if fallback := self._site().journaled_fallback():
+            return self._site().value_of(fallback)
         # Concurrent calls with one key take turns, so that the later ones find the first one's result.
         await self.mode.until(lambda: attempt.busy_keys.setdefault(self.step_key, self) is self, math.inf)
         try:

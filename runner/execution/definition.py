@@ -4,16 +4,15 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any
 
+from persistence.entries import STEP_EFFECTS, Effect
 from persistence.errors import InvalidInput
 from recovery.retry import Retry
 from runner.execution.codec import Codec
 from runner.execution.isolation import Policy
 from runner.execution.snapshots import snapshot
 from runner.names import check_service
-
-Effect = Literal["read", "idempotent", "once"]
 
 
 def check_failure_options(owner: str, retry: object, isolate: object) -> None:
@@ -40,7 +39,7 @@ class StepDefinition:
     service: str | None = None
 
     def __post_init__(self) -> None:
-        if self.effect not in get_args(Effect):
+        if self.effect not in STEP_EFFECTS:
             raise ValueError(f"Step {self.name}: effect is 'read', 'idempotent' or 'once', not {self.effect!r}.")
         if inspect.isgeneratorfunction(self.fn) or inspect.isasyncgenfunction(self.fn):
             raise TypeError(f"Step {self.name} is a generator, whose work would happen after the step. Return a list.")

@@ -32,7 +32,8 @@ async def refuse_if_members_lost(scope: Scope, mode: Mode, name: str) -> None:
 
     await mode.until(lambda: scope.parent.stopped or not lost(), SIBLING_WAIT_SECONDS)
     scope.parent.check()
-    for entry in lost():
+    if entries := lost():
+        entry = entries[0]
         call = f"{entry.name} with {mask(json.dumps(entry.arguments, ensure_ascii=False), 200)}"
         what = "A branch is gone" if name == "branches" else f"The fan-out {name} has lost an item"
         raise attempt.halt(Failing(ReplayDiverged(f"{what}, for which {call} already went ahead.")))

@@ -191,9 +191,9 @@ def _outcome(attempt: Attempt, ending: Completed | BaseException) -> Outcome:
         return InDoubt(ending)  # the write was cancelled because of this
     if stop is not None:
         return stop
-    if not (attempt.waits or isinstance(ending, Completed)):
+    if not attempt.waits and not isinstance(ending, Completed):
         return Failing(ending)
-    for fence in attempt.journal.doubts.values():
+    if fence := next(iter(attempt.journal.doubts.values()), None):
         return StillInDoubt(fence.entry.name)
     return ending if isinstance(ending, Completed) and not attempt.waits else Suspended()
 

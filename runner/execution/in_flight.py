@@ -65,10 +65,10 @@ async def run_shielded(place: Place, work: Coroutine[Any, Any, T], interrupt: In
         return await asyncio.shield(task)
     except Stop as signal:
         # The signal would end an asyncio.run() of the agent's own, which cancels every task, shielded or not.
-        if not on_shared_loop() and (
-            steps := [one for one in attempt.step_tasks.copy() if one.get_loop() is task.get_loop()]
-        ):
-            await asyncio.wait(steps)
+        if not on_shared_loop():
+            steps = [one for one in attempt.step_tasks.copy() if one.get_loop() is task.get_loop()]
+            if steps:
+                await asyncio.wait(steps)
         if isinstance(signal, Suspended):
             raise place.suspend_caller() from None
         raise

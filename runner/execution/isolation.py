@@ -52,10 +52,9 @@ class Site:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
-    def journaled(self) -> list[Any]:
-        """The fallback that stands for this call in a list, or an empty one. It stands even if the policy is gone."""
-        entry = self.place.attempt.journal.get(f"{self.slot}.fallback")
-        return [self._load(entry.value)] if entry else []
+    def journaled_fallback(self) -> Entry | None:
+        """It stands for this call even if the policy is gone."""
+        return self.place.attempt.journal.get(f"{self.slot}.fallback")
 
     async def isolate(self, policy: Policy | None, mode: Mode, action: Callable[[], Awaitable[Any]]) -> Any:
         try:
@@ -77,7 +76,7 @@ class Site:
             "fallback", f"{self.slot}.fallback", entry, {"kind": "failure_isolated", **event, "site": entry.name}
         )
         await mode.store(lambda: attempt.record(change))
-        return self._load(entry.value)
+        return self.value_of(entry)
 
     # A fallback is stored as the function's result would be. One that is no such result, such as None, is plain JSON.
 
@@ -86,7 +85,7 @@ class Site:
             return Codec.for_result(self.fn, "").store(value)[0]
         return Codec(Any, f"The fallback of {self.started.name}").store(value)[0]
 
-    def _load(self, text: str) -> Any:
+    def value_of(self, fallback: Entry) -> Any:
         with suppress(InvalidInput, TypeError, NameError, ValueError):
-            return Codec.for_result(self.fn, "").load(text)
-        return Codec(Any, "").load(text)
+            return Codec.for_result(self.fn, "").load(fallback.value)
+        return Codec(Any, "").load(fallback.value)

@@ -41,15 +41,12 @@ class Mode:
         for thread in others:
             thread.join()
 
-    async def until(self, condition: Callable[[], object], seconds: float) -> bool:
-        """Whether `condition` came true in time. Polling serves threads and tasks alike, and these waits are rare."""
+    async def until(self, condition: Callable[[], object], seconds: float) -> None:
+        """Wait for `condition`, at most so long. Polling serves threads and tasks alike, and these waits are rare."""
         deadline, poll = time.monotonic() + seconds, FIRST_POLL_SECONDS
-        while not condition():
-            if (left := deadline - time.monotonic()) <= 0:
-                return False
+        while not condition() and (left := deadline - time.monotonic()) > 0:
             await self.pause(min(poll, left))
             poll = min(poll * 2, LONGEST_POLL_SECONDS)
-        return True
 
 
 class Awaiting(Mode):

@@ -54,8 +54,8 @@ async def isolated(
     site = Site(
         parent, place_id, _entry(parent, scope, place_id, fn.__qualname__, {}), parent.lineage, fn, args, kwargs
     )
-    if fallback := site.journaled():
-        return fallback[0]
+    if fallback := site.journaled_fallback():
+        return site.value_of(fallback)
 
     async def action() -> Any:
         place = Place(parent.attempt, scope, place_id, parent.lineage)
@@ -160,8 +160,8 @@ class Parallel:
         lineage = member.lineage(self._parent.lineage)
         started = _entry(self._parent, self._scope, place_id, member.name, {"item": preview(member.identity)})
         site = Site(self._parent, place_id, started, lineage, member.fn, member.args, {})
-        if fallback := site.journaled():
-            return fallback[0]
+        if fallback := site.journaled_fallback():
+            return site.value_of(fallback)
 
         async def one_try() -> Any:
             place = Place(self._attempt, self._scope, place_id, lineage)

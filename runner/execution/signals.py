@@ -16,7 +16,7 @@ class Suspended(Stop):
 class HandBack(Stop):
     """The run goes back to its queue for `delay` seconds, and spends no attempt."""
 
-    rank = 2
+    rank = 1
 
     def __init__(self, why: str, delay: float = 0) -> None:
         super().__init__(why)
@@ -26,7 +26,7 @@ class HandBack(Stop):
 class Failing(Stop):
     """The attempt fails with `error`, whatever the agent does about it."""
 
-    rank = 3
+    rank = 2
 
     def __init__(self, error: BaseException, lineage: Lineage | None = None) -> None:
         super().__init__(f"the attempt has failed with {type(error).__name__}")
@@ -37,7 +37,7 @@ class Failing(Stop):
 class StillInDoubt(Failing):
     """The attempt met a write that an earlier one left in doubt, and cannot end that doubt."""
 
-    rank = 4
+    rank = 3
 
     def __init__(self, step: str) -> None:
         super().__init__(RuntimeError(f"Step {step} is in doubt."))
@@ -46,10 +46,10 @@ class StillInDoubt(Failing):
 class InDoubt(Failing):
     """A `once` step ended without saying whether it applied."""
 
-    rank = 5
+    rank = 4
 
 
 class Abandoned(Stop):
     """The lease is gone: the run was cancelled, timed out or taken over. Nothing is left to settle."""
 
-    rank = 6
+    rank = 5

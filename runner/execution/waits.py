@@ -94,12 +94,12 @@ class Question(Wait):
         self._codec = Codec(answer_type, "The answer")
         self._request = replace(self._request, value=payload.encode(self._codec.schema(), "The answer's type"))
 
-    def reply(self) -> list[Any]:
-        """The answer in a list, or an empty one."""
+    def reply(self) -> tuple[bool, Any]:
+        """Whether there is an answer, and its value, which may be None."""
         if (answer := self.answer()) is None:
-            return []
+            return False, None
         try:
-            return [self._codec.load(answer.value)]
+            return True, self._codec.load(answer.value)
         except InvalidInput as misfit:
             # The client could check only the schema, not the type's own validators. The question is put again.
             event = {"kind": "answer_rejected", "request": self.id, "problem": str(misfit)}
@@ -107,7 +107,7 @@ class Question(Wait):
             self._journal.change(
                 Change("note", f"{self.id}.{answer.receipt}", replace(answer, state="rejected"), event)
             )
-            return []
+            return False, None
 
 
 def announcements(journal: Journal, waits: dict[str, Entry]) -> list[Change]:

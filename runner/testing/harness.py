@@ -19,6 +19,7 @@ from runner.app import App
 from runner.client import Client
 from runner.durations import Duration, to_seconds
 from runner.execution.attempt import Attempt
+from runner.execution.definition import StepDefinition
 from runner.execution.event_loop import on_event_loop
 from runner.execution.signals import Abandoned, Failing
 from runner.settings import Settings
@@ -28,7 +29,7 @@ from runner.worker.observers import observe
 
 FOR_EVER_SECONDS = 10**9
 
-Step = Callable[..., Any] | str
+StepOrName = Callable[..., Any] | str
 
 
 class _Crashed(Abandoned):
@@ -111,7 +112,7 @@ class Harness:
             run = self.resume(run)
         return run
 
-    def stub(self, step: Step, replacement: Any) -> None:
+    def stub(self, step: StepOrName, replacement: Any) -> None:
         """Replace a step's body: by a function of its arguments, an exception to raise, or a value to return."""
         raises = issubclass(replacement if isinstance(replacement, type) else type(replacement), BaseException)
 
@@ -122,7 +123,7 @@ class Harness:
 
         self._stubs[_name(step)] = replacement if callable(replacement) and not raises else constant
 
-    def crash_at(self, step: Step, *, after: bool = True) -> None:
+    def crash_at(self, step: StepOrName, *, after: bool = True) -> None:
         """Lose the worker at the step's next call: after its body has run but before that is stored, or else before."""
         self._crashes[_name(step)] = after
 
@@ -163,8 +164,10 @@ class Harness:
         return ids[0]
 
 
-def _name(step: Step) -> str:
-    name = step if isinstance(step, str) else getattr(step, "step_name", None)
-    if name is None:
+def _name(step: StepOrName) -> str:
+    if isinstance(step, str):
+        return step
+    definition: StepDefinition | None = getattr(step, "_step", None)
+    if definition is None:
         raise TypeError(f"{step!r} is not a step. Give a function that has @step, or a step's name.")
-    return name
+    return definition.name

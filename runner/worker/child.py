@@ -15,36 +15,36 @@ from multiprocessing.connection import Connection
 from persistence.errors import RunnerError
 from runner.execution.event_loop import loop_answers
 from runner.worker import logs
-from runner.worker.exiting import Exit
+from runner.worker.exiting import FLUSH_SECONDS, ForcedExit
 from runner.worker.loading import load_app
 from runner.worker.messages import Command, Orders, WorkerSettings
 from runner.worker.outbox import Outbox, flush
-from runner.worker.process import FLUSH_SECONDS, WorkerProcess
+from runner.worker.process import WorkerProcess
 
 log = logging.getLogger("runner")
 
 REPORT_SECONDS = 0.2
 DRAINING_REPORT_SECONDS = 0.02
 
-Inbox = queue.SimpleQueue[WorkerSettings | Command]
+Heard = queue.SimpleQueue[WorkerSettings | Command]  # what the supervisor has said
 
 
 def main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
-    line, inbox, leaving = Connection(descriptor), Inbox(), Exit()
+    line, heard, forced_exit = Connection(descriptor), Heard(), ForcedExit()
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the whole group, and is the supervisor's to count
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     orders: Orders = line.recv()
-    threading.Thread(target=_listen, args=[line, inbox], name="runner-supervisor", daemon=True).start()
+    threading.Thread(target=_listen, args=[line, heard], name="runner-supervisor", daemon=True).start()
 
     outboxes = [log_outbox := logs.queue_all_logging(), terminal := Outbox("terminal")]
     try:
         app = load_app(orders.app)
         _tell(line, WorkerSettings.of(app.settings))
-        settings = inbox.get()
+        settings = heard.get()
         assert isinstance(settings, WorkerSettings)
         logs.log_to_stderr(settings, orders, log_outbox)
-        signal.signal(signal.SIGTERM, lambda *_: inbox.put(Command.DRAIN))
+        signal.signal(signal.SIGTERM, lambda *_: heard.put(Command.DRAIN))
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
         process = WorkerProcess(app, settings, orders)
         process.start()
@@ -54,20 +54,20 @@ def main(descriptor: int) -> None:
         _tell(line, RunnerError(f"A worker process cannot be started: {error}. Lower --threads, or raise the limits."))
         os._exit(1)  # leaving in good order takes a thread too
     else:
-        _serve(process, line, inbox, settings.drain_timeout)
+        _serve(process, line, heard, settings.drain_timeout)
         process.stop()
         _tell(line, replace(process.report(), last=True))
     terminal.post(sys.stdout.flush)
     flush(outboxes, FLUSH_SECONDS)
-    leaving.arm()
+    forced_exit.arm()
 
 
-def _serve(process: WorkerProcess, line: Connection, inbox: Inbox, drain_timeout: float) -> None:
+def _serve(process: WorkerProcess, line: Connection, heard: Heard, drain_timeout: float) -> None:
     deadline, command = math.inf, None
     while command is not Command.STOP and not process.finished and time.monotonic() < deadline:
         _tell(line, process.report())
         try:
-            command = inbox.get(timeout=DRAINING_REPORT_SECONDS if process.leaving else REPORT_SECONDS)
+            command = heard.get(timeout=DRAINING_REPORT_SECONDS if process.leaving else REPORT_SECONDS)
         except queue.Empty:
             command = None
         if command:
@@ -80,15 +80,15 @@ def _serve(process: WorkerProcess, line: Connection, inbox: Inbox, drain_timeout
             deadline = math.inf if loop_answers(seconds=1) else time.monotonic() + drain_timeout
 
 
-def _listen(line: Connection, inbox: Inbox) -> None:
+def _listen(line: Connection, heard: Heard) -> None:
     try:
-        inbox.put(line.recv())
+        heard.put(line.recv())
     except (EOFError, OSError):
         os._exit(0)  # it has taken no run yet
     with suppress(EOFError, OSError):
         while True:
-            inbox.put(line.recv())
-    inbox.put(Command.DRAIN)  # the supervisor is gone
+            heard.put(line.recv())
+    heard.put(Command.DRAIN)  # the supervisor is gone
 
 
 def _tell(line: Connection, message: object) -> None:

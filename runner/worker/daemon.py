@@ -16,7 +16,7 @@ from runner.doctor import check_server
 from runner.names import to_address
 from runner.worker import logs
 from runner.worker.burst import Burst
-from runner.worker.exiting import Exit
+from runner.worker.exiting import FLUSH_SECONDS, ForcedExit
 from runner.worker.messages import Orders, WorkerSettings
 from runner.worker.outbox import Outbox, flush
 from runner.worker.supervisor import Supervisor
@@ -25,11 +25,10 @@ log = logging.getLogger("runner")
 
 TICK_SECONDS = 0.25
 BURST_TICK_SECONDS = 0.05
-FLUSH_SECONDS = 2.0
 
 
 def serve(app: str, queues: Sequence[str], processes: int, threads: int, *, burst: bool, http: str | None) -> None:
-    leaving = Exit()
+    forced_exit = ForcedExit()
     outboxes = [log_outbox := logs.queue_all_logging(), terminal := Outbox("terminal")]
     with ExitStack() as stack:
         log_lock = stack.enter_context(tempfile.TemporaryFile())
@@ -57,7 +56,7 @@ def serve(app: str, queues: Sequence[str], processes: int, threads: int, *, burs
                 supervisor.tick(TICK_SECONDS)
         if supervisor.failure:
             raise supervisor.failure
-    leaving.arm()
+    forced_exit.arm()
 
 
 def _open(settings: WorkerSettings, stack: ExitStack) -> Store:

@@ -4,10 +4,11 @@ import atexit
 import os
 import threading
 
+FLUSH_SECONDS = 2.0  # for what waits in the outboxes
 EXIT_SECONDS = 3.0
 
 
-class Exit:
+class ForcedExit:
     """Create it before the app is imported: exit hooks run last to first, so the app's get their turn."""
 
     def __init__(self) -> None:

@@ -4,6 +4,7 @@ import importlib
 import sys
 import traceback
 from pathlib import Path
+from types import ModuleType
 
 from persistence.errors import InvalidInput
 from recovery.masking import mask
@@ -34,21 +35,28 @@ def load_app(spec: str) -> App:
     if target.endswith(".py") and Path(getattr(module, "__file__", None) or "").resolve() != path.resolve():
         raise InvalidInput(f"{target} has the name of the module {module_name!r}, which is in use. Rename the file.")
 
-    apps = {found: value for found, value in vars(module).items() if isinstance(value, App)}
-    chosen = {apps[name]} if name in apps else set() if name else set(apps.values())
-    if len(chosen) != 1:
-        has = f"It has: {', '.join(apps)}. Write {target}:NAME." if apps else "Create one with app = App()."
-        raise InvalidInput(f"{target} has {'several apps' if chosen else f'no App {name}'.rstrip()}. {has}")
-    app = chosen.pop()
+    app = _choose_app(module, target, name)
     if not app._agents:
         raise InvalidInput(f"The app in {target} has no agents. Decorate a function with @app.agent.")
     return app
 
 
+def _choose_app(module: ModuleType, target: str, name: str) -> App:
+    apps = {found: value for found, value in vars(module).items() if isinstance(value, App)}
+    chosen = {app for found, app in apps.items() if name in ("", found)}  # one app may have two names
+    if len(chosen) == 1:
+        return chosen.pop()
+    trouble = "several apps" if chosen else f"no App {name}".rstrip()
+    remedy = f"It has: {', '.join(apps)}. Write {target}:NAME." if apps else "Create one with app = App()."
+    raise InvalidInput(f"{target} has {trouble}. {remedy}")
+
+
 def _refuse_hidden_folder(error: BaseException, folders: list[str]) -> None:
     """A folder with no __init__.py may hold only data, so it is a clash only once the app imports from it."""
     name = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
-    for folder in folders if name in SIBLINGS else ():
+    if name not in SIBLINGS:
+        return
+    for folder in folders:
         if (path := Path(folder, name)).is_dir() and not (path / "__init__.py").exists():
             raise InvalidInput(describe_clash(name, path)) from None
 

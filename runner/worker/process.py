@@ -20,6 +20,7 @@ from runner.app import App
 from runner.connect import open_store
 from runner.execution.executor import Executor
 from runner.worker.delivery import Deliverer
+from runner.worker.exiting import FLUSH_SECONDS
 from runner.worker.logs import QueuedLogger
 from runner.worker.messages import Orders, Outcome, Report, WorkerSettings
 from runner.worker.observers import Observers
@@ -32,7 +33,6 @@ log = logging.getLogger("runner")
 T = TypeVar("T")
 
 GIVE_UP_SECONDS = 2.0
-FLUSH_SECONDS = 2.0
 STUCK_SECONDS = 30.0
 OUTCOMES_KEPT = 100_000
 

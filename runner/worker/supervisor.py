@@ -200,14 +200,18 @@ class Supervisor:
         draining = self.app_settings.drain_timeout if self.app_settings and command is Command.DRAIN else 0
         self._kill_at = min(self._kill_at, time.monotonic() + draining + EXIT_GRACE_SECONDS)
         for child in self.children:
-            child.send(command) if child.started else child.process.kill()
+            if child.started:
+                child.send(command)
+            else:
+                child.process.kill()
 
     def _end_the_overdue(self) -> None:
         # A long gap means that the whole machine stood still, and is no child's fault.
         passed, self.ticked_at = min(time.monotonic() - self.ticked_at, 1), time.monotonic()
         hang = max(SHORTEST_HANG_SECONDS, HANG_LEASES * self.app_settings.lease if self.app_settings else 0)
         for child in self.children:
-            child.silence += passed * child.started
+            if child.started:
+                child.silence += passed
             if child.silence > hang or self.ticked_at > self._kill_at:
                 child.hung = True
                 child.process.kill()

@@ -365,5 +365,5 @@ def a_circuit_is_out_of_reach(stage):
 )
 def a_probe_cannot_be_given_up(stage):
     stage.start(lambda: None)
-    stage.cut("circuits.give_way")
+    stage.cut("circuits.give_up_probe")
     return stage.persister.give_up_probe(Lease(RUN, "token"), "shop")

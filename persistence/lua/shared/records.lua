@@ -10,7 +10,10 @@ local function load(id)
           token = read[5], receipt = read[6]}
 end
 
-local function number(run, field) return tonumber(redis.call('HGET', run.key, field) or 0) or 0 end
+-- A field that is missing or damaged counts as 0.
+local function or_zero(text) return tonumber(text or 0) or 0 end
+
+local function number(run, field) return or_zero(redis.call('HGET', run.key, field)) end
 
 local function owns(run, token) return run and run.status == 'running' and run.token == token end
 

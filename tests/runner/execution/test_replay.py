@@ -1,4 +1,5 @@
 import enum
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -106,7 +107,7 @@ class Tags(BaseModel):
 print(digest(snapshot(Tags(tags=set("abcdefgh")), "")))
 """
     command = [sys.executable, "-c", source]
-    assert len({subprocess.check_output(command, env={"PYTHONHASHSEED": seed}) for seed in "12"}) == 1
+    assert len({subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"}) == 1
 
 
 def test_dataclasses_and_enums_are_arguments(rig):
