@@ -28,8 +28,8 @@ class Retry:
     def __post_init__(self) -> None:
         if not isinstance(self.attempts, int) or self.attempts < 1:
             raise ValueError(f"Retry needs attempts of 1 or more, not {self.attempts!r}.")
-        if not (0 <= self.base < math.inf and 0 <= self.cap < math.inf):
-            raise ValueError("Retry needs base and cap in seconds, 0 or more.")
+        if not all(isinstance(seconds, int | float) and 0 <= seconds < math.inf for seconds in (self.base, self.cap)):
+            raise ValueError("Retry needs base and cap as numbers of seconds, 0 or more.")
         object.__setattr__(self, "on", self._matches())
         for match in self._matches():
             if not (isinstance(match, str) or (isinstance(match, type) and issubclass(match, BaseException))):

@@ -15,7 +15,9 @@ def worker(
     queue: Annotated[
         list[str] | None, Option(metavar="Q", help="A queue to serve; repeat it for more. [default: default]")
     ] = None,
-    burst: Annotated[bool, Option("--burst", help="End once nothing is running, due or awaiting a retry.")] = False,
+    burst: Annotated[
+        bool, Option("--burst", help="End once nothing is running, due, parked or to be retried.")
+    ] = False,
     http: Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve /metrics, /livez and /readyz.")] = None,
 ) -> None:
     """Execute runs. SIGTERM or Ctrl-C lets the steps in flight finish; a second one ends the wait."""

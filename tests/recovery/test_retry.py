@@ -83,6 +83,7 @@ def test_a_senseless_retry_after_is_ignored(retry_after):
         {"base": -1},
         {"base": math.nan},
         {"cap": math.inf},
+        {"base": "1s"},
         {"on": [429]},
         {"on": int},
     ],
