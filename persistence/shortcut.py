@@ -1,9 +1,11 @@
 """Sends a command past redis-py's client and pool, whose bookkeeping takes three times the CPU of the call itself."""
 
 import os
+import socket
+import struct
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import hiredis
 import redis
@@ -11,18 +13,13 @@ import redis
 WARM_SECONDS = 0.5
 
 
-class _Warm(NamedTuple):
-    connection: Any
-    until: float
-    pid: int
-
-
 class Shortcut:
     """Keeps the connections that have just answered out of the pool. Any other is first checked by the pool."""
 
     def __init__(self, pool: redis.ConnectionPool) -> None:
         self._pool = pool
-        self._warm: list[_Warm] = []
+        self._warm: list[tuple[Any, float]] = []  # each with the time until which it is warm
+        self._pid = os.getpid()
         self._most_warm = pool.max_connections // 4  # other calls need the pool too
 
     def send(self, *command: str | int) -> Any:
@@ -33,31 +30,57 @@ class Shortcut:
         except BaseException as error:
             if not isinstance(error, redis.ResponseError):
                 connection.disconnect()  # its reply may yet come, and be taken for another's
-            self._pool.release(connection)
+            self._release(connection)
             self.release_all()  # they may have met the same fault
+            if isinstance(error, redis.ConnectionError) and isinstance(error.__context__, BlockingIOError):
+                raise redis.TimeoutError(f"No answer in {connection.socket_timeout:g} s") from None
             raise
         if len(self._warm) < self._most_warm:
-            self._warm.append(_Warm(connection, time.monotonic() + WARM_SECONDS, os.getpid()))
+            self._warm.append((connection, time.monotonic() + WARM_SECONDS))
         else:
-            self._pool.release(connection)
+            self._release(connection)
         return reply
 
     def release_all(self) -> None:
+        self._disown_after_fork()
         with suppress(IndexError):
             while True:
-                if (warm := self._warm.pop()).pid == os.getpid():  # else it is the parent's of this fork
-                    self._pool.release(warm.connection)
+                self._release(self._warm.pop()[0])
 
     def _take(self) -> Any:
+        self._disown_after_fork()
         try:
-            warm = self._warm.pop()
+            connection, until = self._warm.pop()
         except IndexError:
-            return self._pool.get_connection()
-        if warm.until > time.monotonic() and warm.pid == os.getpid():
-            return warm.connection
-        self._warm.append(warm)
-        self.release_all()
-        return self._pool.get_connection()
+            pass
+        else:
+            if until > time.monotonic():
+                return connection
+            self._release(connection)
+            self.release_all()  # the others have rested for longer
+        connection = self._pool.get_connection()
+        _leave_timeout_to_kernel(connection)
+        return connection
+
+    def _disown_after_fork(self) -> None:
+        if self._pid != os.getpid():
+            self._warm, self._pid = [], os.getpid()
+
+    def _release(self, connection: Any) -> None:
+        with suppress(AttributeError, OSError):  # it has been disconnected
+            connection._sock.settimeout(connection.socket_timeout)
+        self._pool.release(connection)
+
+
+def _leave_timeout_to_kernel(connection: Any) -> None:
+    """Python polls a socket with a timeout before each send and receive, and gives up the GIL for both calls."""
+    line, seconds = connection._sock, connection.socket_timeout
+    if seconds and type(line).__module__ == "socket":  # TLS and gevent would wait again when the kernel gives up
+        timeval = struct.pack("ll", *divmod(round(seconds * 1e6), 1_000_000))
+        with suppress(OSError):  # it is closed, which the send will report
+            line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
+            line.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
+            line.settimeout(None)
 
 
 def _pack(connection: Any, command: tuple[str | int, ...]) -> Any:

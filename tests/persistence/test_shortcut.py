@@ -4,7 +4,7 @@ import pytest
 import redis
 
 from persistence.shortcut import Shortcut
-from persistence.urls import pool_for
+from persistence.urls import SOCKET_TIMEOUT_SECONDS, pool_for
 
 
 @pytest.fixture
@@ -28,6 +28,13 @@ def test_a_reply_that_came_too_late_is_not_taken_for_the_next_one(server, namesp
         shortcut.send("BLPOP", namespace, 0)
     server.client.rpush(namespace, "late")
     assert shortcut.send("ECHO", "next") == "next"
+
+
+def test_the_pool_gets_a_connection_back_with_its_own_timeout(pool):
+    shortcut = Shortcut(pool)
+    shortcut.send("PING")
+    shortcut.release_all()
+    assert pool.get_connection()._sock.gettimeout() == SOCKET_TIMEOUT_SECONDS
 
 
 def test_a_connection_that_was_closed_while_it_rested_is_replaced_unnoticed(pool, server, monkeypatch):
