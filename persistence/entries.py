@@ -1,8 +1,10 @@
 """What workers and the store exchange: leases, journal entries and fences."""
 
 import json
+import os
+import random
 import secrets
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from persistence.errors import CorruptRecord
@@ -12,13 +14,22 @@ Effect = Literal["read", "idempotent", "once"]
 STEP_EFFECTS = get_args(Effect)
 FOR_PEOPLE = ("approval", "question")
 
-_compact = json.JSONEncoder(separators=(",", ":")).encode
+compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 Trail = tuple[tuple[str, str], ...]
 """The way from the agent down to a place: for each level, the call that opened it and the place's own id."""
 
 
+_tokens = random.Random()
+os.register_at_fork(after_in_child=_tokens.seed)
+
+
 def new_token() -> str:
+    """Unique, and no secret. To ask the kernel each time would hand the GIL to another thread."""
+    return _tokens.randbytes(10).hex()
+
+
+def new_run_id() -> str:
     return secrets.token_hex(10)
 
 
@@ -77,7 +88,7 @@ class Entry:
 
     def encode(self) -> str:
         header = {name: value for name, value in vars(self).items() if value is not None and name != "value"}
-        return f"{_compact(header)}\n{self.value}"
+        return f"{compact(header)}\n{self.value}"
 
     @classmethod
     def decode(cls, text: str) -> Self:
@@ -88,8 +99,14 @@ class Entry:
         except (ValueError, TypeError, KeyError):
             raise CorruptRecord(f"A journal entry cannot be read: {header[:80]!r}") from None
 
+    def but(self, **changes: Any) -> Self:
+        """Like `dataclasses.replace`, which would take a tenth of a step's time."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **changes)
+        return other
+
     def finished(self, value: str, at: int, state: str = "completed") -> Self:
-        return replace(self, state=state, value=value, finished_at=at)
+        return self.but(state=state, value=value, finished_at=at)
 
     def as_step(self, state: str | None = None) -> Step:
         started_at = to_datetime(self.started_at)

@@ -1,7 +1,6 @@
 """Loads and calls the Lua scripts."""
 
 import hashlib
-import json
 from collections.abc import Callable
 from enum import Enum
 from functools import cache
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import redis
 
 from persistence.connection import Connection
+from persistence.entries import compact
 from persistence.errors import StoreUnavailable
 from persistence.keys import Keys
 from persistence.linker import link
@@ -97,4 +97,4 @@ class Scripts:
 
 def detail(fields: dict[str, Any]) -> str:
     """An event's own fields, in the form that Lua's `emit` appends."""
-    return f",{json.dumps(fields, separators=(',', ':'))[1:-1]}" if fields else ""
+    return f",{compact(fields)[1:-1]}" if fields else ""

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def digest(*parts: Any) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from persistence import payload
-from persistence.entries import new_token
+from persistence.entries import new_run_id
 from persistence.errors import Conflict, InvalidInput, StoreUnavailable
 from persistence.persister import RunPersister
 from persistence.scripts import Verdict
@@ -29,7 +29,7 @@ def enqueue_keyed(persister: RunPersister, agent: str, queue: str, delay: float,
     if not (isinstance(key, str) and 0 < len(key) <= LONGEST_KEY):
         raise InvalidInput(f"A key is text of 1 to {LONGEST_KEY} characters.")
     payload.encode(key, "The key")
-    run_id, enqueue_key = new_token(), EnqueueKey(key, digest(agent, key), digest(json.loads(text)))
+    run_id, enqueue_key = new_run_id(), EnqueueKey(key, digest(agent, key), digest(json.loads(text)))
     verdict, holder = persister.insist(
         "enqueue the run", lambda: persister.store.enqueue(agent, queue, [(run_id, text)], delay, enqueue_key)
     )
@@ -56,7 +56,7 @@ def _batches(texts: Sequence[str]) -> Iterator[list[tuple[str, str]]]:
     batch: list[tuple[str, str]] = []
     characters = 0
     for text in texts:
-        batch.append((new_token(), text))
+        batch.append((new_run_id(), text))
         characters += len(text)
         if len(batch) == BATCH_RUNS or characters >= BATCH_CHARACTERS:
             yield batch

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -45,7 +44,8 @@ class Call:
         self.raised: Exception | None = None  # by the step's own function
         self._invoking = False
         self._codec = step.codec  # a result type that cannot be stored must fail before the write, not after
-        self._bound = bound = step.bind(args, kwargs)
+        bound = step.bind(args, kwargs)
+        self._args, self._kwargs = bound.args, bound.kwargs  # with the defaults
 
         arguments = step.arguments(bound)
         if step.effect != "read" or step.approval:  # they are stored whole
@@ -54,7 +54,7 @@ class Call:
         if step.key is None:
             self.step_key = self.slot = place.identify(step.name, arguments_digest, *position)
         else:
-            key = snapshot(step.key(*bound.args, **bound.kwargs), f"The key of step {step.name}")
+            key = snapshot(step.key(*self._args, **self._kwargs), f"The key of step {step.name}")
             self.step_key = digest(attempt.lease.run_id, "key", step.name, key)
             self.slot = place.identify(self.step_key, *position)
 
@@ -79,6 +79,7 @@ class Call:
             started_at=attempt.now(),
             reconcile_after=step.reconcile_after if step.reconcile else None,
         )
+        self._site = Site(place, self.slot, self.started, place.lineage, step.fn, self._args, self._kwargs)
 
     def run(self) -> Any:
         return run_blocking(self.place, self._perform())
@@ -109,7 +110,7 @@ class Call:
         reset = current_step_key.set(self.step_key)
         self._invoking = True
         try:
-            return await self.mode.call(fn, *self._bound.args, **self._bound.kwargs)
+            return await self.mode.call(fn, *self._args, **self._kwargs)
         finally:
             self._invoking = False
             current_step_key.reset(reset)
@@ -118,15 +119,15 @@ class Call:
         """The entry for a result, and the value that its replay would give."""
         text, value = self._codec.store(result)
         entry, usage = self.started.finished(text, self.attempt.now()), self.attempt.usage.pop(self.step_key, None)
-        return replace(entry, usage=dict(usage)) if usage else entry, value
+        return entry.but(usage=dict(usage)) if usage else entry, value
 
     async def _perform(self) -> Any:
         attempt = self.attempt
         self.place.check()
         self._approved = self._approval is not None and self._approval.granted()
         await attempt.errors.replay(self.slot, self.mode)
-        if fallback := self._site().journaled_fallback():
-            return self._site().value_of(fallback)
+        if fallback := self._site.journaled_fallback():
+            return self._site.value_of(fallback)
         # Concurrent calls with one key take turns, so that the later ones find the first one's result.
         await self.mode.until(lambda: attempt.busy_keys.setdefault(self.step_key, self) is self, math.inf)
         try:
@@ -151,7 +152,7 @@ class Call:
             await self._approval.suspend(self.mode)
         try:
             tries = partial(with_retries, self._try, self.step.retry, self.place, self.mode)
-            return await self._site().isolate(self.step.isolate, self.mode, tries)
+            return await self._site.isolate(self.step.isolate, self.mode, tries)
         except Exception as error:
             if not self.place.over:  # else nobody is left to catch it
                 attempt.errors.note(self.slot, self.started, error, attempt.now())
@@ -159,11 +160,7 @@ class Call:
 
     def _needs_approval(self) -> bool:
         approval = self.step.approval
-        return bool(approval(*self._bound.args, **self._bound.kwargs) if callable(approval) else approval)
-
-    def _site(self) -> Site:
-        place, bound = self.place, self._bound
-        return Site(place, self.slot, self.started, place.lineage, self.step.fn, bound.args, bound.kwargs)
+        return bool(approval(*self._args, **self._kwargs) if callable(approval) else approval)
 
     def _replay(self, entry: Entry) -> Any:
         if self.step.effect != "read" and entry.digest != self.started.digest:
@@ -181,7 +178,7 @@ class Call:
             return
         if entry.resolved_by is None:
             raise attempt.halt(Failing(ReplayDiverged(str(misfit))))
-        fence = Fence(replace(entry, state="started", value="null", resolved_by=None))
+        fence = Fence(entry.but(state="started", value="null", resolved_by=None))
         verdict = await self.mode.store(lambda: attempt.persister.doubt_again(attempt.lease, fence))
         attempt.require(verdict, f"the doubt about step {self.step.name}")
         raise attempt.halt(InDoubt(InvalidInput(f"{misfit} It was given by {entry.resolved_by}; resolve it again.")))

@@ -28,7 +28,8 @@ class CaughtErrors:
         self._steps = Counter[str]()
 
     def step_begins(self, trail: Trail) -> None:
-        self._steps.update(_places(trail))
+        for place in _places(trail):
+            self._steps[place] += 1
 
     async def replay(self, slot: str, mode: Mode) -> None:
         """Raise what the call in this slot raised before, if anything."""

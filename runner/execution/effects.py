@@ -1,7 +1,6 @@
 """The three effects: what is stored before and after one try of a step."""
 
 import asyncio
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from persistence.entries import Change, Entry, Fence
@@ -23,7 +22,7 @@ async def read(call: "Call") -> Any:
         # No progress, or a run with a clock in its prompt could crash its workers for ever.
         changed = changed_arguments(displaced.arguments, entry.arguments)
         event = {"kind": "step_changed", "step": entry.name, "step_key": entry.step_key, "arguments": changed}
-        change = Change("note", call.step_key, replace(entry, replaces=displaced.step_key), event)
+        change = Change("note", call.step_key, entry.but(replaces=displaced.step_key), event)
     await call.mode.store(lambda: attempt.record(change))
     return value
 
@@ -61,7 +60,7 @@ async def once(call: "Call") -> Any:
 
 async def _raise_fence(call: "Call") -> Fence:
     # The fence is stored first: after a crash it is the only sign that the call may have gone out.
-    attempt, fence = call.attempt, Fence(replace(call.started, started_at=call.attempt.now()))
+    attempt, fence = call.attempt, Fence(call.started.but(started_at=call.attempt.now()))
     verdict = await call.mode.store(
         lambda: attempt.journal.save(lambda changes: attempt.persister.raise_fence(attempt.lease, fence, changes))
     )

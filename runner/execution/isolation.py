@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from persistence.entries import Change, Entry
 from persistence.errors import InvalidInput
@@ -40,8 +40,7 @@ class Policy:
         return self.when is None or bool(self.when(error))
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """One isolated call of `fn`. `started` describes it in the journal."""
 
     place: Place

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -66,7 +65,7 @@ class Place:
 
     @property
     def over(self) -> bool:
-        return self.attempt.closed or any(place._ended for place in self._outwards())
+        return self.attempt.closed or self._has_ended()
 
     @property
     def busy(self) -> bool:
@@ -75,7 +74,7 @@ class Place:
 
     @property
     def waiting(self) -> bool:
-        return any(place.waits for place in self._outwards())
+        return bool(self.waits or (self.scope and self.scope.parent.waiting))
 
     @property
     def halted(self) -> bool:
@@ -107,14 +106,11 @@ class Place:
             raise Suspended
         self.attempt.check_not_draining()
 
-    def _called_off(self) -> bool:
-        return any(place._ended or (place.scope and place.scope.failed) for place in self._outwards())
+    def _has_ended(self) -> bool:
+        return self._ended or (self.scope is not None and self.scope.parent._has_ended())
 
-    def _outwards(self) -> Iterator["Place"]:
-        place: Place | None = self
-        while place:
-            yield place
-            place = place.scope.parent if place.scope else None
+    def _called_off(self) -> bool:
+        return self._ended or (self.scope is not None and (self.scope.failed or self.scope.parent._called_off()))
 
 
 def _caller() -> object:

@@ -41,7 +41,7 @@ def snapshot(value: Any, what: str, depth: int = 0) -> Any:
 
 def preview(value: Any) -> Any:
     """A snapshot, cut short if it is long. A conversation would otherwise be stored again with each model call."""
-    text = value if isinstance(value, str) else canonical(value)
+    text = str(value) if type(value) in _SCALARS else canonical(value)
     if len(text) <= PREVIEW_CHARACTERS:
         return value
     return f"{text[:PREVIEW_CHARACTERS]}... ({len(text)} characters, {digest(text)[:8]})"
