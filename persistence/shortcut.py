@@ -1,6 +1,7 @@
 """Sends a command past redis-py's client and pool, whose bookkeeping takes three times the CPU of the call itself."""
 
 import os
+import queue
 import socket
 import struct
 import time
@@ -11,6 +12,8 @@ import hiredis
 import redis
 
 WARM_SECONDS = 0.5
+MOST_SENDERS = 32  # half of the pool, which other calls need too. More would only queue for the GIL.
+TURN_SECONDS = 20
 
 
 class Shortcut:
@@ -18,11 +21,22 @@ class Shortcut:
 
     def __init__(self, pool: redis.ConnectionPool) -> None:
         self._pool = pool
-        self._warm: list[tuple[Any, float]] = []  # each with the time until which it is warm
-        self._pid = os.getpid()
-        self._most_warm = pool.max_connections // 4  # other calls need the pool too
+        self._pid = 0
+        self._start_afresh_if_forked()
 
     def send(self, *command: str | int) -> Any:
+        self._start_afresh_if_forked()
+        turns = self._turns
+        try:
+            turns.get(timeout=TURN_SECONDS)
+        except queue.Empty:
+            raise redis.TimeoutError(f"No connection came free in {TURN_SECONDS} s") from None
+        try:
+            return self._exchange(command)
+        finally:
+            turns.put(None)
+
+    def _exchange(self, command: tuple[str | int, ...]) -> Any:
         connection = self._take()
         try:
             connection.send_packed_command(_pack(connection, command), check_health=False)
@@ -35,20 +49,16 @@ class Shortcut:
             if isinstance(error, redis.ConnectionError) and isinstance(error.__context__, BlockingIOError):
                 raise redis.TimeoutError(f"No answer in {connection.socket_timeout:g} s") from None
             raise
-        if len(self._warm) < self._most_warm:
-            self._warm.append((connection, time.monotonic() + WARM_SECONDS))
-        else:
-            self._release(connection)
+        self._warm.append((connection, time.monotonic() + WARM_SECONDS))
         return reply
 
     def release_all(self) -> None:
-        self._disown_after_fork()
+        self._start_afresh_if_forked()
         with suppress(IndexError):
             while True:
                 self._release(self._warm.pop()[0])
 
     def _take(self) -> Any:
-        self._disown_after_fork()
         try:
             connection, until = self._warm.pop()
         except IndexError:
@@ -62,9 +72,13 @@ class Shortcut:
         _leave_timeout_to_kernel(connection)
         return connection
 
-    def _disown_after_fork(self) -> None:
+    def _start_afresh_if_forked(self) -> None:
         if self._pid != os.getpid():
-            self._warm, self._pid = [], os.getpid()
+            self._warm: list[tuple[Any, float]] = []  # each with the time until which it is warm
+            self._turns = queue.SimpleQueue[None]()
+            for _ in range(MOST_SENDERS):
+                self._turns.put(None)
+            self._pid = os.getpid()
 
     def _release(self, connection: Any) -> None:
         with suppress(AttributeError, OSError):  # it has been disconnected

@@ -1,10 +1,12 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 
 from persistence.shortcut import Shortcut
 from persistence.urls import SOCKET_TIMEOUT_SECONDS, pool_for
+from tests.rigs.servers import eventually
 
 
 @pytest.fixture
@@ -35,6 +37,19 @@ def test_the_pool_gets_a_connection_back_with_its_own_timeout(pool):
     shortcut.send("PING")
     shortcut.release_all()
     assert pool.get_connection()._sock.gettimeout() == SOCKET_TIMEOUT_SECONDS
+
+
+def test_a_sender_whose_turn_does_not_come_gives_up(pool, server, namespace, monkeypatch):
+    monkeypatch.setattr("persistence.shortcut.MOST_SENDERS", 1)
+    monkeypatch.setattr("persistence.shortcut.TURN_SECONDS", 0.01)
+    shortcut = Shortcut(pool)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(shortcut.send, "BLPOP", namespace, 0)
+        eventually(lambda: server.client.info("clients")["blocked_clients"])
+        with pytest.raises(redis.TimeoutError, match="No connection came free"):
+            shortcut.send("PING")
+        server.client.rpush(namespace, "go")
+    assert (first.result(), shortcut.send("PING")) == ([namespace, "go"], "PONG")
 
 
 def test_a_connection_that_was_closed_while_it_rested_is_replaced_unnoticed(pool, server, monkeypatch):
