@@ -22,6 +22,8 @@ demo: .venv/has-runner server
 	@scripts/demo
 
 test: .venv/has-dev server
+	@# Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile Runner again.
+	@$(BIN)/python -m compileall -q runner recovery persistence
 	$(BIN)/pytest -n 3
 
 mutants: .venv/has-dev server
