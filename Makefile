@@ -24,7 +24,7 @@ demo: .venv/has-runner server
 test: .venv/has-dev server
 	@# Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile Runner again.
 	@$(BIN)/python -m compileall -q runner recovery persistence
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 4 --dist worksteal
 
 mutants: .venv/has-dev server
 	$(BIN)/python -m tests.mutants
