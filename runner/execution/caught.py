@@ -16,6 +16,7 @@ CANCEL_AGAIN_SECONDS = 1.0
 class _Raised:
     error: BaseException
     steps_before: dict[str, int]  # for each place around the call, how many steps had begun in it
+    replayed: bool
 
 
 class CaughtErrors:
@@ -28,8 +29,7 @@ class CaughtErrors:
         self._steps = Counter[str]()
 
     def step_begins(self, trail: Trail) -> None:
-        for place in _places(trail):
-            self._steps[place] += 1
+        self._steps.update(_places(trail))  # unlike `+=`, it loses no count to another thread
 
     async def replay(self, slot: str, mode: Mode) -> None:
         """Raise what the call in this slot raised before, if anything."""
@@ -41,7 +41,7 @@ class CaughtErrors:
             self._journal.change(Change("drop", field))
             return
         error = rebuild(json.loads(entry.value))
-        self._track(field, error, entry.trail)
+        self._track(field, error, entry.trail, replayed=True)
         raise error
 
     def note(self, slot: str, started: Entry, error: BaseException, at: int) -> None:
@@ -55,8 +55,8 @@ class CaughtErrors:
         self._track(field, error, entry.trail)
         self._journal.change(Change("note", field, entry))
 
-    def _track(self, field: str, error: BaseException, trail: Trail) -> None:
-        raised = _Raised(error, {place: self._steps[place] for place in _places(trail)})
+    def _track(self, field: str, error: BaseException, trail: Trail, *, replayed: bool = False) -> None:
+        raised = _Raised(error, {place: self._steps[place] for place in _places(trail)}, replayed)
         for place in raised.steps_before:
             self._raised[place][field] = raised
 
@@ -68,7 +68,9 @@ class CaughtErrors:
         a_step_failed = any(id(one.error) in causes for one in raised.values())
         for field, one in raised.items():
             gone_past = self._steps[place] > one.steps_before[place]
-            if id(one.error) in causes or (not gone_past and (a_step_failed or id(one.error) in context)):
+            # An earlier attempt may have gone past a replayed error, even if this one was cut short before it could.
+            uncaught = (a_step_failed and not one.replayed) or id(one.error) in context
+            if id(one.error) in causes or (uncaught and not gone_past):
                 self._journal.change(Change("drop", field))
                 for around in one.steps_before:
                     self._raised[around].pop(field, None)

@@ -1,13 +1,16 @@
 import json
 import subprocess
+import threading
 import urllib.error
 
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from runner import NotApplied, classify, step
+from runner import NotApplied, branches, classify, current_run, step
+from runner.execution.place import current_place
 from runner.execution.rebuild import flatten, rebuild
 from tests.rigs.by_hand import fail_first_attempt
+from tests.rigs.servers import eventually
 
 
 class Declined(Exception):
@@ -127,3 +130,37 @@ def test_rebuilt_group_has_all_its_members_in_order():
     )
     slow, bad, more = rebuild(json.loads(json.dumps(flatten(group)))).exceptions
     assert repr([slow, bad, *more.exceptions]) == "[TimeoutError('slow'), ValueError('bad'), KeyError(1), OSError()]"
+
+
+def test_replayed_error_outlasts_a_failure_beside_it_that_cuts_the_replay_short(rig):
+    calls, began, ready = [], threading.Semaphore(0), threading.Semaphore(0)
+
+    @step(effect="once")
+    def card():
+        calls.append("card")
+        raise NotApplied from ValueError("declined")
+
+    @step(effect="once")
+    def transfer():
+        calls.append("transfer")
+
+    @step(effect="read")
+    def flaky():
+        began.release()
+        assert ready.acquire(timeout=30)
+        if current_run().attempt < 3:
+            raise ConnectionError("passing")
+
+    def pays():
+        assert began.acquire(timeout=30)  # so that no step at all begins after the card's error
+        try:
+            card()
+        except NotApplied:
+            if current_run().attempt == 2:
+                ready.release()
+                eventually(lambda: current_place.get().halted)
+            transfer()
+        ready.release()
+
+    run = rig.run(lambda: branches({"pays": pays, "flaky": flaky}))
+    assert (run.status, run.attempt, calls) == ("completed", 3, ["card", "transfer"])
