@@ -73,7 +73,7 @@ else:
     def __getattr__(name: str) -> object:
         for module, names in _HOMES.items():
             if name in names:
-                return getattr(import_module(module), name)
+                return globals().setdefault(name, getattr(import_module(module), name))  # so it is looked up once
         raise AttributeError(f"module 'runner' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
