@@ -3,11 +3,11 @@
 import json
 
 from benchmarks.rig import Rig
-from persistence.entries import new_token
+from persistence.entries import new_run_id
 from persistence.keys import Keys
 
 BATCH_RUNS = 5000
-EVENTS_KEPT = 100_000  # as in persistence/lua/prelude.lua
+EVENTS_KEPT = 100_000  # as in persistence/lua/shared/calls.lua
 
 COPY = """
 local original = cjson.decode(ARGV[1])
@@ -34,7 +34,7 @@ def fill_with_copies(rig: Rig, run_id: str, runs: int) -> None:
     for stored in range(1, runs, BATCH_RUNS):
         # The copies are a microsecond apart, in order, and all older than the original.
         first_scores = {index: score - runs + stored - 2 for index, score in scores.items() if score is not None}
-        run_ids = [new_token() for _ in range(min(BATCH_RUNS, runs - stored))]
+        run_ids = [new_run_id() for _ in range(min(BATCH_RUNS, runs - stored))]
         lasting = events if runs - stored <= EVENTS_KEPT else []  # the stream would drop the earlier ones
         copy(args=[json.dumps(original | {"scores": first_scores, "events": lasting}), *run_ids])
         last = run_ids[-1]

@@ -67,11 +67,10 @@ class Rig:
 
     @contextmanager
     def worker(self, app: str, *options: str, processes: int = 1) -> Iterator[Worker]:
-        """Serve the app, given as a module, once every process is up. The log is shown only if the benchmark breaks."""
-        log = self.folder / "worker.log"
+        """Serve the app, given as a module, once every process is up."""
         environment = {**os.environ, "RUNNER_REDIS_URL": self.url, "PYTHONPATH": str(ROOT)}
         command = [sys.executable, "-m", "runner", "worker", app, "--processes", str(processes), *options]
-        with log.open("a") as output, running(command, self.folder, env=environment, stderr=output) as process:
+        with running_worker(command, self.folder, environment) as process:
             worker = Worker(process.pid)
 
             def serving() -> bool:
@@ -79,12 +78,8 @@ class Rig:
                     raise RuntimeError(f"The worker exited with code {process.returncode}.")
                 return len(worker.pids() & {one.pid for one in self.client.status().workers}) >= processes
 
-            try:
-                until(serving, "the worker to start")
-                yield worker
-            except Exception:
-                print(log.read_text()[-2000:], file=sys.stderr)
-                raise
+            until(serving, "the worker to start")
+            yield worker
 
 
 @contextmanager
@@ -132,3 +127,15 @@ def running(command: list[str], folder: Path, **options: object) -> Iterator[sub
         finally:
             with suppress(ProcessLookupError, PermissionError):  # macOS refuses to signal a group of zombies
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def running_worker(command: list[str], folder: Path, environment: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+    """Its log goes to a file, and is shown only if the benchmark breaks."""
+    log = folder / "worker.log"
+    with log.open("a") as output, running(command, folder, env=environment, stderr=output) as process:
+        try:
+            yield process
+        except Exception:
+            print(log.read_text()[-2000:], file=sys.stderr)
+            raise

@@ -7,13 +7,13 @@ import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from benchmarks.rig import ROOT, running
+from benchmarks.rig import ROOT, running_worker
 from benchmarks.systems.postgres import find_postgres
 from persistence.embedded import find_server
 from persistence.errors import StoreRefused
@@ -66,16 +66,9 @@ class System(ABC):
     def process_environment(self) -> dict[str, str]:
         return {**os.environ, "PYTHONPATH": str(ROOT), **self.environment}
 
-    @contextmanager
-    def worker(self, threads: int = THREADS) -> Iterator[subprocess.Popen[bytes]]:
-        """Start the worker, without waiting for it. Its log goes to a file, and is shown if the benchmark breaks."""
-        log, command = self.folder / "worker.log", self.command(threads)
-        with log.open("a") as output, running(command, self.folder, env=self.process_environment(), stderr=output) as p:
-            try:
-                yield p
-            except Exception:
-                print(log.read_text()[-2000:], file=sys.stderr)
-                raise
+    def worker(self, threads: int = THREADS) -> AbstractContextManager[subprocess.Popen[bytes]]:
+        """Start the worker, without waiting for it."""
+        return running_worker(self.command(threads), self.folder, self.process_environment())
 
 
 @contextmanager
