@@ -5,6 +5,8 @@ BIN := .venv/bin
 BENCH_VENV := build/bench-venv
 export PATH := $(PATH):$(CURDIR)/.server/bin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
+# Or each of the tests' many processes would compile Runner again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test mutants chaos bench scale faults lint server
 
@@ -22,8 +24,6 @@ demo: .venv/has-runner server
 	@scripts/demo
 
 test: .venv/has-dev server
-	@# Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile Runner again.
-	@$(BIN)/python -m compileall -q runner recovery persistence
 	$(BIN)/pytest -n 4 --dist worksteal
 
 mutants: .venv/has-dev server
