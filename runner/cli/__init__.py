@@ -1,5 +1,6 @@
 """The `runner` command."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -7,10 +8,14 @@ from typing import NoReturn
 
 from persistence.errors import InvalidInput, RunnerError, StoreUnavailable
 from runner.cli.output import Exit, say
+from runner.garbage import collect_less_often
 
 
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    collect_less_often()
+    code = run(sys.argv[1:])
+    gc.freeze()  # or Python would spend a fifth of a short command on taking its modules apart
+    sys.exit(code)
 
 
 def run(arguments: list[str]) -> int:

@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 
 from persistence.errors import RunnerError
 from runner.execution.event_loop import loop_answers
+from runner.garbage import collect_less_often
 from runner.worker import logs
 from runner.worker.exiting import FLUSH_SECONDS, ForcedExit
 from runner.worker.loading import load_app
@@ -30,6 +31,7 @@ Heard = queue.SimpleQueue[WorkerSettings | Command]  # what the supervisor has s
 
 
 def main(descriptor: int) -> None:
+    collect_less_often()  # before the app is loaded, which may choose otherwise
     os.set_inheritable(descriptor, False)
     line, heard, forced_exit = Connection(descriptor), Heard(), ForcedExit()
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the whole group, and is the supervisor's to count

@@ -106,3 +106,11 @@ def test_running_the_app_as_a_script_names_the_clash():
     write("persistence.py")
     done = subprocess.run([sys.executable, "app.py"], capture_output=True, text=True)
     assert done.stderr.splitlines()[-1].startswith("ImportError: Your module 'persistence'")
+
+
+@pytest.mark.parametrize(("choice", "threshold"), [("", 10_000), ("gc.set_threshold(123)", 123)])
+def test_a_worker_collects_garbage_less_often_unless_the_app_chooses(project, choice, threshold):
+    project.write_app(f"import gc\n{choice}\napp.agent(name='pace')(lambda: gc.get_threshold()[0])")
+    run_id = project.client.enqueue("pace")
+    project.burst()
+    assert project.client.get(run_id).result == threshold
