@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 
@@ -9,6 +10,10 @@ from persistence.store import Store
 from tests.rigs.by_hand import ByHand
 from tests.rigs.project import Project
 from tests.rigs.servers import Server
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the SDKs that the tests import would be searched for garbage throughout
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ A new status needs its transitions and indexes in `model.py`, and here a rule fo
 import copy
 from collections import Counter
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
@@ -15,6 +16,7 @@ from persistence.store import Store
 from tests.persistence import stages
 from tests.persistence.model import EXPIRED, NOT_OWNER, OK, REFUSED, UNSETTLED, ModelRun, ModelWait
 from tests.persistence.stages import LEASE, QUEUE, entry, result, setback
+from tests.rigs.servers import Server
 
 # The clock moves by whole thousands and every span ends on a half, so the time that the test takes decides nothing.
 leaps = st.sampled_from([2000, 1000, 10_000])
@@ -468,6 +470,13 @@ def explore(store, examples):
     )
     run_state_machine_as_test(lambda: StoreMachine(store.connection, reached), settings=options)
     return +reached
+
+
+@pytest.fixture
+def server():
+    """Its own, since every step searches all the keys."""
+    with Server() as own:
+        yield own
 
 
 def test_no_order_of_requests_breaks_a_promise_on_redis(real_store):
