@@ -1,3 +1,4 @@
+import shlex
 from collections import Counter
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -169,6 +170,18 @@ def test_the_command_in_a_summary_acts_on_just_the_runs_that_it_counted(cli, dea
     counted = cli("dlq", "list", *choice, "--json").ids()
     (group,) = cli("dlq", "summary", *choice, "--json").objects()
     cli(*group["command"].split()[1:], "--yes")
+    assert sorted(cli("list", "--status", "queued", "--json").ids()) == sorted(counted)
+
+
+@pytest.mark.parametrize("choice", [["--tenant", "a b"], ["--tag", "for=a b"], ["--tenant", "a b", "--limit", "2"]])
+def test_the_command_in_a_summary_of_one_tenant_or_tag_leaves_the_others_alone(cli, rig, dead, choice):
+    dead()
+    for who in "a b", "a b", "other", "a b":
+        rig.finish(rig.client.enqueue("agent", tenant=who, tags={"for": who}))
+    counted = cli("dlq", "list", *choice, "--json").ids()
+    (group,) = cli("dlq", "summary", *choice, "--json").objects()
+    cli(*shlex.split(group["command"])[1:], "--yes")
+    assert len(counted) > 1
     assert sorted(cli("list", "--status", "queued", "--json").ids()) == sorted(counted)
 
 
