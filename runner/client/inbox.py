@@ -13,7 +13,11 @@ from persistence.redis.scripts import Verdict
 from recovery.dead_letters.actions import expect_ok
 from runner.client.answers import check_answer
 
-_HOW_TO_ANSWER = {"approval": "an approval: approve or deny it", "question": "a question: answer it"}
+_HOW_TO_ANSWER = {
+    "approval": "an approval: approve or deny it",
+    "question": "a question: answer it",
+    "sleep": "a timer",
+}
 
 
 class Inbox:
@@ -45,7 +49,8 @@ class Inbox:
         if request is None:
             raise Conflict(self._why_closed(run_id, request_id))
         if request.effect != kind:
-            raise InvalidInput(f"Request {request_id} is {_HOW_TO_ANSWER.get(request.effect, 'a timer')}.")
+            what = _HOW_TO_ANSWER.get(request.effect, f"a {request.effect} wait, which takes no answer")
+            raise InvalidInput(f"Request {request_id} is {what}.")
         return request
 
     def _store(self, run_id: str, answer: Entry, audit: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import pytest
 
-from runner import Isolate, ask, branches, fan_out, sleep, step
+from runner import Isolate, ask, branches, fan_out, receive, sleep, step
 
 
 @dataclass
@@ -186,3 +186,8 @@ def test_an_arguments_lines_are_quoted(cli, rig, pay):
         "                      > cents:  1",
         '    why["lines"][1]:  "2"',
     ]
+
+
+def test_a_wait_for_a_message_cannot_be_approved_and_is_not_called_a_timer(cli, rig):
+    run = rig.run(lambda: receive("reply"))
+    assert "is a message wait, which takes no answer" in cli("approve", run.id, run.waiting[0].id).refusal(2)
