@@ -29,8 +29,8 @@ class Cron:
                 raise CronSimError("No date matches it")
         except (CronSimError, ValueError, AssertionError) as error:
             raise InvalidInput(
-                f"The cron line {line!r:.60} cannot be used: {error or 'Bad field'}. It has the fields minute, hour, "
-                "day of month, month and day of week, as in '30 2 * * *' for 02:30 every day."
+                f"The cron line {line!r:.60} cannot be used: {str(error) or 'Bad field'}. It has the fields minute, "
+                "hour, day of month, month and day of week, as in '30 2 * * *' for 02:30 every day."
             ) from None
 
     def next_after(self, time: int) -> int:

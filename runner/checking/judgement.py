@@ -28,7 +28,7 @@ from runner.execution.undoing import undo_place
 from runner.execution.unreplayed import unreplayed_of
 
 _REQUESTS = ("approval", "question")
-_WHATEVER_THE_PATH = ("result_misfit", "changed_approval", "new_doubt")
+_CERTAIN_ON_ANY_PATH = ("result_misfit", "changed_approval", "new_doubt")
 
 
 class Judgement:
@@ -76,15 +76,15 @@ class Judgement:
             cause = cause_of(message)
         else:
             cause = "new_doubt" if isinstance(stop, InDoubt) else "raises"
-        if self._left.obstacles and not self._skipped and cause not in _WHATEVER_THE_PATH:
+        if self._left.obstacles and not self._skipped and cause not in _CERTAIN_ON_ANY_PATH:
             return self._held_before("what the calls beside it depend on")
         if cause in ("skipped_write", "changed_write"):
             words = "come to {} again" if cause == "skipped_write" else "Step {} already"
             named = (entry for entry in self._commitments if words.format(entry.name) in message)
             cause = next((_cause_of_skipping(entry, cause) for entry in named), cause)
-        return Finding(self._certain(failure, cause), cause, message, step_in(message))
+        return Finding(self._diverges_or_dead(failure, cause), cause, message, step_in(message))
 
-    def _certain(self, failure: Failure | None, cause: str) -> Verdict:
+    def _diverges_or_dead(self, failure: Failure | None, cause: str) -> Verdict:
         """A dead letter that no redrive could mend before this deploy either must not fail every check."""
         if self._run.status != "dead":
             return "diverges"
@@ -98,7 +98,7 @@ class Judgement:
         if has_failed_alike(self._run, failure):
             return None
         if failure.type == Conflict.__name__ and cause_of(failure.message) == "changed_write":
-            verdict = self._certain(failure, "changed_write")
+            verdict = self._diverges_or_dead(failure, "changed_write")
             return Finding(verdict, "changed_write", failure.message, step_in(failure.message))
 
         what, is_stored = f"The replay raises {failure.type}: {failure.message}", attempt.errors.field_behind(error)
@@ -106,7 +106,7 @@ class Judgement:
             # A step's error may have been on its way to end the attempt, while the calls beside it went on.
             has_tasks = any(entry.effect == "order" for entry in self._stored.values())
             is_certain = not is_stored or (self._run.status == "waiting" and not has_tasks)
-            verdict = self._certain(failure, "raises") if is_certain else "cannot_tell"
+            verdict = self._diverges_or_dead(failure, "raises") if is_certain else "cannot_tell"
             return Finding(verdict, "raises", what, failure.type)
         if is_stored or failure.category == ApprovalDenied.category:  # the run is to get that error, in any code
             return None
@@ -123,7 +123,7 @@ class Judgement:
         state = "in flight" if is_in_flight else "in doubt"
         message = f"Step {write.name} is {state}, and the run no longer comes to it before it would go on."
         is_certain = not (is_in_flight or self._attempt.doubts_met)
-        verdict = self._certain(None, "write_in_doubt") if is_certain else "cannot_tell"
+        verdict = self._diverges_or_dead(None, "write_in_doubt") if is_certain else "cannot_tell"
         return Finding(verdict, "write_in_doubt", message, write.name)
 
     def _left_behind(self) -> Finding | None:
@@ -135,7 +135,7 @@ class Judgement:
         if self._skipped:
             name, cause = self._skipped[0].name, _cause_of_skipping(self._skipped[0], "skipped_write")
             message = f"The run no longer comes to {name}, which already went ahead, so its next write would stop it."
-            return Finding(self._certain(None, cause), cause, message, name)
+            return Finding(self._diverges_or_dead(None, cause), cause, message, name)
         # To skip an idempotent write only warns.
         owed = self._unreached_writes if attempt.strict else self._commitments
         if behind := next(filter(self._left.may_yet_come, owed), None):

@@ -1,13 +1,12 @@
 """The `runner` command."""
 
 import gc
-import os
 import sys
 from collections.abc import Callable
 from typing import NoReturn
 
 from persistence.errors import InvalidInput, RunnerError, StoreUnavailable
-from runner.cli.output import Exit, escape_unprintable, say
+from runner.cli.output import Exit, discard_stdout, escape_unprintable, say
 from runner.client.incomplete import on_incomplete
 from runner.gc_tuning import collect_less_often
 
@@ -55,7 +54,7 @@ def exit_code_of(command: Callable[[], int | None]) -> int:
         return Exit.BAD_INPUT if isinstance(error, InvalidInput) else Exit.REFUSED
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as after `| head`. Stdout is redirected, or the flush at exit would fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:
+        discard_stdout()
         return Exit.DONE
     return Exit.UNREACHABLE if gaps else code or Exit.DONE

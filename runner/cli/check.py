@@ -12,6 +12,7 @@ from typer import Argument, Option
 from persistence.errors import InvalidInput
 from runner.cli import options
 from runner.cli.output import Exit, print_json, say
+from runner.display.descriptions import count
 from runner.durations import to_seconds
 from runner.names import check_queue
 
@@ -85,7 +86,7 @@ def _report(groups: "list[Group]", results: "list[Checked]") -> None:
 
     for group in groups:
         heading, style = HEADINGS[group.verdict]
-        show(text(heading.capitalize(), style), f": {_runs(group.count)} of {group.agent} ({group.cause})")
+        show(text(heading.capitalize(), style), f": {count(group.count, 'run')} of {group.agent} ({group.cause})")
         show(group.message, indent=2)
         show(f"Remedy: {group.remedy}", indent=2)
         more = f" and {group.count - RUNS_SHOWN:,} more, which --json lists" if group.count > RUNS_SHOWN else ""
@@ -93,8 +94,4 @@ def _report(groups: "list[Group]", results: "list[Checked]") -> None:
         show()
     gravest = Counter(findings[0].verdict if findings else "" for _, _, findings in results)
     counts = (f"{words}: {gravest[verdict]:,}" for verdict, (words, _) in HEADINGS.items() if gravest[verdict])
-    show("; ".join([f"Checked {_runs(len(results))}. No finding: {gravest['']:,}", *counts]) + ".")
-
-
-def _runs(count: int) -> str:
-    return f"{count:,} run{'' if count == 1 else 's'}"
+    show("; ".join([f"Checked {count(len(results), 'run')}. No finding: {gravest['']:,}", *counts]) + ".")

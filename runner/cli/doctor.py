@@ -1,5 +1,7 @@
 """`runner doctor`."""
 
+from contextlib import closing
+
 from runner.cli import options
 from runner.cli.output import Exit, print_json
 from runner.client.connect import open_store
@@ -11,11 +13,8 @@ def doctor(json: options.Json = False) -> Exit:
     from runner.client.doctor import examine
 
     settings = Settings()
-    opened = open_store(settings, create=False)
-    try:
+    with closing(open_store(settings, create=False)) as opened:
         findings = examine(opened.namespace, durable_service=settings.durable_service)
-    finally:
-        opened.close()
     if json:
         print_json(findings)
     else:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 from collections.abc import Iterable
 from enum import IntEnum
@@ -24,11 +25,18 @@ def escape_unprintable() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
+def discard_stdout() -> None:
+    """After a broken pipe, as with `| head`, the flush at exit would fail too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def say(message: str) -> None:
+    """Print a message for the person, on stderr."""
     print(plain_text.lines(message), file=sys.stderr, flush=True)
 
 
 def tell(line: str) -> None:
+    """Print a line of the command's result, on stdout."""
     print(plain_text.one_line(line), flush=True)
 
 

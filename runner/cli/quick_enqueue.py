@@ -3,10 +3,9 @@
 Scripts call this command once for each run. Help, a mistake, or an option that is not listed here is left to Typer.
 """
 
-import os
-import sys
 from typing import Any
 
+from runner.cli.output import discard_stdout
 from runner.cli.submission import submit
 
 _SWITCHES = {"--wait": "wait", "--json": "json"}
@@ -23,9 +22,9 @@ def enqueue_quickly(arguments: list[str]) -> int | None:
         return None
     try:
         return submit(**parsed)
-    except BrokenPipeError:  # Typer's exit code for it
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    except BrokenPipeError:
+        discard_stdout()
+        return 1  # as Typer exits after a broken pipe
 
 
 def parse(arguments: list[str]) -> dict[str, Any] | None:

@@ -20,8 +20,16 @@ MOST_PROBLEMS = 50
 PROBLEMS_IN_MESSAGE = 5
 
 # With any of these, `properties` need not be all the fields that an object may have.
-_OPENING = {"additionalProperties", "unevaluatedProperties", "allOf", "anyOf", "oneOf", "$ref", "if"}
-_OPENING |= {"dependentSchemas"}
+_MAY_ADD_FIELDS = {
+    "additionalProperties",
+    "unevaluatedProperties",
+    "dependentSchemas",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "$ref",
+    "if",
+}
 
 
 class Problem(NamedTuple):
@@ -81,7 +89,7 @@ def _closed(schema: Any) -> Any:
         closed[word] = list(map(_closed, schema[word]))
     for word in schema.keys() & {"items", "additionalProperties"}:
         closed[word] = _closed(schema[word])
-    if "properties" in schema and not schema.keys() & _OPENING:
+    if "properties" in schema and not schema.keys() & _MAY_ADD_FIELDS:
         closed["additionalProperties"] = False
     return closed
 

@@ -20,7 +20,7 @@ from persistence.store import Store
 from runner.client.connect import PATIENCE_SECONDS
 from runner.client.results import RunFailed, result_reader
 from runner.client.session import Session
-from runner.durations import Duration, to_seconds
+from runner.durations import Duration, to_timeout
 
 T = TypeVar("T")
 
@@ -137,7 +137,7 @@ def _page_reader(run_id: str, after: int | None) -> Callable[[Store], StoredPage
 
 
 def _deadline(timeout: Duration | None) -> float:
-    return math.inf if timeout is None else time.monotonic() + to_seconds(timeout, "The timeout")
+    return math.inf if (seconds := to_timeout(timeout)) is None else time.monotonic() + seconds
 
 
 def _number_of(cursor: str | None) -> int:

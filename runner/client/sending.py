@@ -27,11 +27,12 @@ def send_message(
     persister: RunPersister, run_id: str, topic: str, value: Any, key: str | None, audit: dict[str, Any]
 ) -> None:
     posting = check_posting(run_id, topic, value, audit)
-    if key is None:  # a receipt, which makes it safe to send again after a lost reply
-        known_by = and_message = new_token()
+    if key is None:  # a receipt stands in for both digests, so that a resend after a lost reply is harmless
+        key_digest = key_and_message = new_token()
     else:
-        known_by, and_message = digest(check_key(key)), digest(key, topic, json.loads(posting.value))
+        key_digest, key_and_message = digest(check_key(key)), digest(key, topic, json.loads(posting.value))
     with needing_upgrade:
         persister.retry_until_answered(
-            "send the message", lambda: persister.shards.of_run(run_id).mailboxes.send(posting, known_by, and_message)
+            "send the message",
+            lambda: persister.shards.of_run(run_id).mailboxes.send(posting, key_digest, key_and_message),
         )
