@@ -37,7 +37,7 @@ class Cron:
         return next(self._ticks_after(time))
 
     def latest(self, first: int, now: int) -> int:
-        """The last tick up to `now`, where `first` is one that is known. It looks back no further than it must."""
+        """The last tick up to `now`. `first` is a known earlier tick. The search doubles its reach back from `now`."""
         span = 1_000_000
         while True:
             start, latest = max(first, now - span), None

@@ -9,7 +9,7 @@ SIBLINGS = ("recovery", "persistence")
 
 
 def refuse_conflict(folders: list[str] | None = None) -> None:
-    """Raise ImportError if a stranger of such a name lies in `folders`, or with None would be imported for Runner's."""
+    """Raise ImportError if a module in `folders`, or with None on the import path, would hide one of `SIBLINGS`."""
     for name in SIBLINGS:
         specs = [find_spec(name)] if folders is None else [PathFinder.find_spec(name, [one]) for one in folders]
         for spec in specs:
@@ -27,7 +27,7 @@ def describe_conflict(name: str, path: object) -> str:
 def _stranger(name: str, spec: ModuleSpec | None) -> str | None:
     if not (spec and spec.origin):
         return None
-    # Any copy of Runner is no stranger: an installed one may be run from inside a checkout.
+    # Another copy of Runner is no conflict: an installed one may be run from inside a checkout.
     package = Path(spec.origin).parent
     return None if package.name == name and (package.parent / "runner" / "py.typed").exists() else spec.origin
 

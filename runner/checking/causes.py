@@ -31,7 +31,8 @@ REMEDIES = {
     "write_left_behind": f"None, if the write may stand alone. {_KEEP_THE_PATH}",
 }
 
-# The executor stops a run with one kind of error, whose message says why. Any other is a warning in a strict app.
+# Every divergence is a `ReplayDiverged`, so only the words of its message tell the cause. A message with none of these
+# is a replay warning, which stops a run in a strict app.
 _CAUSES = {
     "If it is the same write": "replay_warning",
     "already went ahead with other arguments": "changed_write",

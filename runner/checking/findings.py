@@ -15,7 +15,7 @@ class Finding(NamedTuple):
     verdict: Verdict
     cause: str  # a key of `REMEDIES`
     message: str
-    subject: str = ""  # a step or a type of error. Findings with another one are not grouped with this.
+    subject: str = ""  # a step or a type of error. Only findings with the same subject are grouped.
 
 
 class Checked(NamedTuple):

@@ -32,7 +32,7 @@ _CERTAIN_ON_ANY_PATH = ("result_misfit", "changed_approval", "new_doubt")
 
 
 class Judgement:
-    """Of one replay. `stored` has the run's entries as they were before it."""
+    """Turns one dry replay into findings. `stored` has the run's entries as they were before the replay."""
 
     def __init__(self, run: RunSummary, stored: Mapping[str, Entry], attempt: DryAttempt) -> None:
         self._run, self._stored, self._attempt = run, stored, attempt
@@ -85,7 +85,7 @@ class Judgement:
         return Finding(self._diverges_or_dead(failure, cause), cause, message, step_in(message))
 
     def _diverges_or_dead(self, failure: Failure | None, cause: str) -> Verdict:
-        """A dead letter that no redrive could mend before this deploy either must not fail every check."""
+        """The verdict on a certain failure. A run that was dead of it before this deploy must not fail every check."""
         if self._run.status != "dead":
             return "diverges"
         earlier = self._run.failure
@@ -113,7 +113,7 @@ class Judgement:
         return Finding("cannot_tell", "raises", f"{what} (No earlier pass is known to have got further.)", failure.type)
 
     def _got_further_before(self) -> bool:
-        """Whether a place that has raised has entries beyond that point. The errors' tracebacks keep those alive."""
+        """Whether a place that raised has entries beyond that point. The errors' tracebacks keep such places alive."""
         parts = (reference() for reference in self._attempt.to_release)
         failed = {ROOT, *(part.id for part in parts if isinstance(part, Place) and part.failed)}
         return any(map(unreplayed_of(self._attempt).has_any, failed))
@@ -127,7 +127,7 @@ class Judgement:
         return Finding(verdict, "write_in_doubt", message, write.name)
 
     def _left_behind(self) -> Finding | None:
-        """Nothing has stopped the replay, but it has not come to all that went ahead."""
+        """The finding for a replay that nothing stopped, but that did not reach every earlier write or answer."""
         attempt = self._attempt
         if self._skipped and not attempt.waits:
             name = self._skipped[0].name

@@ -39,7 +39,7 @@ class Leftovers:
         self.entries = dict(sorted(left.items(), key=lambda item: item[1].started_at))
 
     def may_yet_come(self, entry: Entry) -> bool:
-        """Whether an obstacle may hide the entry. Those in other instances or branches of its scope cannot."""
+        """Whether the entry may lie behind an obstacle. One in another instance or branch cannot hide the entry."""
         beside = sum(self._in_scope[level[0]] - self._in_member[level] for level in entry.trail)
         return len(self.obstacles) > beside
 

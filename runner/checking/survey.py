@@ -1,7 +1,7 @@
 """Inspects many runs, each on a thread, so that none can hold up the rest.
 
-A replay is mostly computing, and to run those side by side would only slow each down until its patience for its own
-tasks ran out. So the next one starts when the process is idle: when the others have ended, or only wait.
+A replay is mostly computing. Side by side, replays would slow each other until they gave up waiting for their own
+tasks. So the next one starts when the process is idle: when the others have ended, or only wait.
 """
 
 import ctypes
@@ -34,7 +34,7 @@ class _Started(NamedTuple):
 class Survey:
     def __init__(self, agents: Mapping[str, Agent], shards: Shards, timeout: float) -> None:
         """`timeout` is for each run."""
-        self.has_left_threads = False  # that may never end
+        self.has_left_threads = False  # whether a replay was abandoned, whose thread may never end
         self._agents, self._shards, self._timeout = agents, shards, timeout
         self._pending = deque[Listed]()
         self._running: dict[Inspection, _Started] = {}  # oldest first
@@ -75,7 +75,7 @@ class Survey:
                     return
                 continue
             if self._running.pop(inspection, None) and outcome is not None:
-                if isinstance(outcome, BaseException):  # the store's, since the agent's own are findings
+                if isinstance(outcome, BaseException):  # an error of the store: the agent's errors become findings
                     raise outcome
                 yield Checked(inspection.run.id, inspection.run.agent, outcome)
             if self._ended.empty():
@@ -122,6 +122,6 @@ def _is_on_the_loop(inspection: Inspection) -> bool:
 
 
 def _interrupt(thread: threading.Thread | None) -> None:
-    """A thread that spins would slow every later replay. One that is blocked does not hear of this, and may stay."""
+    """Raise SystemExit in a thread that spins, or it would slow every later replay. A blocked thread may stay."""
     if thread and thread.ident and thread.is_alive():
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(SystemExit))

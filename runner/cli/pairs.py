@@ -20,7 +20,7 @@ def pairs(words: Sequence[str] | None, flag: str, example: str) -> dict[str, str
 
 
 def budget_from(words: Sequence[str] | None) -> dict[str, Any]:
-    """What is no whole number stays text, for the client to refuse."""
+    """A value that is not a whole number stays text, for the client to refuse."""
     return {name: whole_number(text) for name, text in pairs(words, "--budget", "cents=200").items()}
 
 

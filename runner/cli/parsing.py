@@ -66,7 +66,7 @@ def _print_version(wanted: bool) -> None:
 def _global_options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Each does its work as it is parsed."""
+    """Empty, since `--version` does its work in its own callback."""
 
 
 def _parser(arguments: list[str]) -> typer.Typer:

@@ -20,7 +20,7 @@ SHOWN_CHARACTERS = 1000
 
 
 def print_story(run: Run, history: Sequence[Event], pauses: Sequence[Pause], facts: DoubtFacts, *, whole: bool) -> None:
-    """Unless it is `whole`, only the latest steps and events were read."""
+    """`whole` is False if only the run's latest steps and events were read."""
     reason = (" (", state(why), ")") if (why := doubts.reason(run)) else ()
     show(text(run.id, "bold"), f"  {run.agent}  ", state(run.status), *reason)
     table(("", ""), ((text(name, "dim"), value) for name, value in _facts(run, whole)), indent=2, fold=True)

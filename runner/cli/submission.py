@@ -72,7 +72,7 @@ def _wait_for(client: Client, run_ids: list[str], *, json: bool) -> Exit:
 def _advise(client: Client, agent: str, queue: str, tenant: str | None, runs: int) -> None:
     if not client.settings.redis_url:
         say(f"Enqueued {count(runs, 'run')} in the embedded store in {client.settings.data_dir}.")
-    with on_incomplete(lambda _: None):  # the runs are stored, so this is no reason for an exit code
+    with on_incomplete(lambda _: None):  # the runs are stored, so a shard that is down must not fail the command
         overview = client.status()
     for pause in pauses_of(overview.pauses, queue, agent, tenant):
         say(f"The {pause.kind} {pause.name} is paused. To go on: {unpause_command(pause.kind, pause.name)}")

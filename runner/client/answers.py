@@ -102,7 +102,7 @@ def _is_for_python(pattern: str) -> bool:
 
 
 def _formats() -> "FormatChecker":
-    """Times are read as the worker will read them. Those checks of jsonschema depend on what else is installed."""
+    """Check times with pydantic, as the worker will. jsonschema's own checks depend on what else is installed."""
     from jsonschema import Draft202012Validator, FormatChecker
     from pydantic import TypeAdapter
 
@@ -117,7 +117,7 @@ def _formats() -> "FormatChecker":
 
 
 def _causes(errors: Iterable["ValidationError"]) -> Iterator["ValidationError"]:
-    """For a value that fits no member of a union, these are its errors as the member that it comes closest to."""
+    """Replace the error of a union that no member fits with the errors of the closest member."""
     for error in errors:
         by_member: dict[object, list[ValidationError]] = {}
         for inner in error.context or ():

@@ -113,7 +113,7 @@ class Client(Finding, Following, Triage, Erasing, Controls):
     def cancel(self, run_id: str, *, undo: bool = False, by: str | None = None, note: str | None = None) -> None:
         """End a run at once, and its children unless they are detached. A step in flight finishes, and no other starts.
 
-        With `undo`, a worker first undoes the run's open sagas, and the run may be dead.
+        With `undo`, a worker first undoes the run's open sagas, and a dead run can be cancelled too.
         """
         persister, receipt, audit = self._persister(), new_token(), audit_of(by, note)
         store = persister.shards.of_run(run_id)

@@ -53,7 +53,7 @@ def examine(namespace: Namespace, *, durable_service: bool = False) -> list[Find
 
 
 def check_servers(shards: Shards, *, durable_service: bool = False) -> list[Finding]:
-    """In a cluster, the primaries that have a shard. What they all say is said once.
+    """Check each primary that has a shard. A finding that all of them share is given once.
 
     `durable_service` is the user's word that a managed service stores each write before it answers, in a log of its
     own that no command shows.
@@ -289,7 +289,7 @@ def _channel(shards: Shards) -> Result:
             f"This Redis user may not use Runner's channels. Add &{wakeups} &{runs}*{of_others} to its ACL rules."
         )
     if of_runs and of_runs.cause == "acl":
-        return "ok", (  # the first release's ACL is such, and no promise rests on these channels
+        return "ok", (  # the first release's ACL lacks these channels, and no promise rests on them
             "This Redis user may not use the channels of runs. Its clients poll, and other users' clients hear of its "
             f"changes up to {RECHECK_SECONDS:.0f} s late. Add &{runs}*{of_others} to its ACL rules."
         )
@@ -297,7 +297,7 @@ def _channel(shards: Shards) -> Result:
 
 
 def _first_refusal(answers: Iterator[Refusal | None]) -> Refusal | None:
-    """An ACL's goes before any other, since it will still be there when a full server has room again."""
+    """Prefer a refusal by an ACL, which will still be there when a full server has room again."""
     return min(filter(None, answers), key=lambda refusal: refusal.cause != "acl", default=None)
 
 

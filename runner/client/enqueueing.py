@@ -102,7 +102,7 @@ def enqueue_all(persister: RunPersister, where: Destination, texts: Sequence[str
 
 
 def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
-    """So small that no script blocks Redis for long."""
+    """Split the inputs into batches so small that no script blocks Redis for long."""
     batch: list[str] = []
     characters = 0
     for text in texts:

@@ -140,7 +140,7 @@ class Finding(Session):
         return self._list(lambda shards: listing.ids_starting_with(shards, prefix, most))
 
     def _completed_id(self, given: str | None) -> str | None:
-        """Like `_whole_id`, where a whole id may be that of a run that is gone."""
+        """Like `_whole_id`, but a whole id is not looked up, so it may name a run that is gone."""
         return given if given is None or len(given) >= WHOLE_ID else self._whole_id(given)
 
     @cached_property
@@ -169,7 +169,7 @@ class Finding(Session):
 
 
 def _page(rows: Iterable[T], limit: int | None) -> tuple[list[T], bool]:
-    """Also says whether more follow."""
+    """The first `limit` rows, and whether more follow."""
     rest = iter(rows)
     return list(islice(rest, check_limit(limit))), next(rest, None) is not None
 

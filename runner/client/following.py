@@ -126,7 +126,7 @@ class Following(Session):
         return link.watches[link.persister.shards.of_run(run_id)]
 
     def _reread(self, run_id: str, query: Callable[[Store], T], deadline: float) -> T:
-        """A read by a reader that has reached the store before, and so waits out an outage as its watch does."""
+        """Read, and wait out an outage as a watch does. Only for a caller that has reached the store before."""
         store = self._persister().shards.of_run(run_id)
         patience = min(self.settings.store_wait, max(deadline - time.monotonic(), PATIENCE_SECONDS))
         return patiently(lambda: query(store), patience)

@@ -17,7 +17,7 @@ class RunFailed(RunnerError):
         self.run = run
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A step may hold a function that puts its arguments together. Its copy holds the arguments themselves.
+        # A step may load its arguments lazily, by a function that cannot be pickled. A copy holds them loaded.
         run = replace(self.run, steps=[replace(step) for step in self.run.steps])
         return type(self), (run,), {**vars(self), "run": run}
 

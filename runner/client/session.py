@@ -29,7 +29,7 @@ _NOT_FOR_FORMAT_1 = (
 
 
 class _NeedingUpgrade:
-    """Around a change that a store of format 1 cannot take. That is a conflict, and not an outage."""
+    """Turns `NotUpgraded` into `Conflict`: a change that a store of format 1 cannot take is no outage."""
 
     def __enter__(self) -> None:
         pass
@@ -57,10 +57,10 @@ class Session:
 
             settings = Settings()
         self.settings = settings
-        self._lock = threading.Lock()  # held while the embedded server starts, so never on an event loop that uses one
+        self._lock = threading.Lock()  # held while the embedded server starts, so that is done off the event loop
         self._opened: OpenStore | None = None
         self._links: dict[int, _Link] = {}  # by the number of shards, which is a guess until the namespace is created
-        self._link: _Link | None = None  # once it has been. A read does not create it.
+        self._link: _Link | None = None  # set once the namespace exists. A read does not create the namespace.
 
     def close(self) -> None:
         """Drop the connections, and the hold on the embedded server. A later call connects again."""
@@ -84,12 +84,12 @@ class Session:
         return self._read(lambda shards: query(shards.of_run(run_id)))
 
     def _read(self, query: Callable[[Shards], T]) -> T:
-        """It fails unless each shard that `query` asks answers."""
+        """Unlike `_list`, this fails if a shard that `query` asks is down."""
         persister = self._persister()
         return persister.retry_until_answered("read the store", lambda: query(persister.shards))
 
     def _list(self, query: Callable[[Shards], T], tenant: str | None = None) -> T:
-        """`query` gets the shards that answer, or that of the `tenant`."""
+        """Run `query` on the shards that answer, or on the `tenant`'s shard, and warn of those that are down."""
         found, asked = self._read(lambda shards: (query(part := shards.answering(tenant)), part))
         if asked.down:
             report_incomplete(asked.down, asked.total)

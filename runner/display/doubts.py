@@ -10,7 +10,7 @@ _EXAMPLES = {"string": '"..."', "integer": "0", "number": "0.0", "boolean": "tru
 
 
 def reason(run: Run) -> str | None:
-    """An earlier release left the reason as it was when a dead run's last doubt ended."""
+    """The reason to show. An earlier release kept `write_in_doubt` after a dead run's last doubt had ended."""
     return "doubt_ended" if run.reason == "write_in_doubt" and not run.in_doubt else run.reason
 
 

@@ -1,4 +1,4 @@
-"""A run's steps as people read them: with the calls of which attempts failed, which only their events have."""
+"""A run's steps as people read them. A step whose error ended an attempt is known only from its event."""
 
 from collections.abc import Iterable
 from datetime import datetime

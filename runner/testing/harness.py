@@ -41,7 +41,7 @@ from runner.worker.observers import observe
 from runner.worker.scheduler import tick_schedules
 
 FOR_EVER_SECONDS = 10**9
-WOKEN_EARLY_SECONDS = 0.1  # a limit wakes a run so long before it has room, and a worker would wait that out
+WOKEN_EARLY_SECONDS = 0.1  # a limit wakes a run this long before there is room. A worker would wait that out.
 
 
 class ReplayWarning(UserWarning):
@@ -61,7 +61,7 @@ class Harness:
     Unless `check_replay` is off, a run that completes or waits is replayed once more, and `ReplayChanged` is raised if
     it takes another path. Each `replay_warning`, of the run or of that check, is a `ReplayWarning`.
 
-    The app's `around` hooks run for each attempt and each such replay. Its lifespans run around a `with` block of this.
+    The app's `around` hooks run for each attempt and each such replay. Its lifespans run around `with harness:`.
     """
 
     def __init__(self, app: App, *, check_replay: bool = True) -> None:
@@ -100,7 +100,7 @@ class Harness:
         return self.resume(self.client.get(self.client.enqueue(self._app._name_of(agent), input, **options)))
 
     def tick(self, schedule: str) -> Run:
-        """Move the clock on to the schedule's next tick, and execute its run, or if it is skipped the last one."""
+        """Move the clock to the schedule's next tick, and execute its run. A skipped tick resumes the last run."""
         if (stored := self._store.schedules.get(schedule)) is None:
             raise ValueError(f"There is no schedule {schedule!r}. Declare it with app.schedule or client.schedule.")
         self._store.scripts.clock_shift += self._until(stored.schedule.next_tick) + 0.001
@@ -196,11 +196,11 @@ class Harness:
         return list(self.client.stream(run.id, after=after, follow=False))
 
     def children(self, run: Run) -> list[Run]:
-        """The runs that it has spawned, oldest first."""
+        """The runs that `run` has spawned, oldest first."""
         return [self.client.get(one.id) for one in reversed(self.client.list(limit=None)) if one.parent == run.id]
 
     def cancel(self, run: Run, *, undo: bool = False, by: str = "test", note: str | None = None) -> Run:
-        """Cancel the run. With `undo`, its open sagas are undone first, and it may be dead."""
+        """Cancel the run. With `undo`, its open sagas are undone first, and a dead run can be cancelled too."""
         self.client.cancel(run.id, undo=undo, by=by, note=note)
         return self.resume(run)
 
@@ -284,12 +284,12 @@ def _is_at_limit(run: Run) -> bool:
 
 
 def _is_woken_later(run: Run) -> bool:
-    """A parent of many is woken some time after a child's end, and not for the deadline of any wait."""
+    """Whether the run is due for no deadline of a wait: a parent of many is woken some time after a child ends."""
     return run.status == "waiting" and run.due_at is not None and all(run.due_at != one.until for one in run.waiting)
 
 
 def _level_of_test() -> int:
-    """The `stacklevel` at which a warning of the caller's names the line that called the harness."""
+    """The `stacklevel` at which a warning from this module names the test's line."""
     frame, level = inspect.currentframe(), 0
     while frame and frame.f_globals is globals():
         frame, level = frame.f_back, level + 1

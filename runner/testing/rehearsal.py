@@ -40,11 +40,11 @@ class RehearsingExecutor(Executor):
         return self.last
 
     def _release(self, attempt: Attempt) -> None:
-        """A test may look at its errors' tracebacks, and the replay check needs the claim."""
+        """Free nothing: a test may look at its errors' tracebacks, and the replay check needs the claim."""
 
 
 def then_raise(fn: Callable[..., Any], error: Callable[[], BaseException]) -> Callable[..., Any]:
-    """A function that calls `fn`, of either kind, and then raises `error()`, however the call ended."""
+    """A function that calls `fn`, plain or async, and then raises `error()`, however the call ended."""
 
     async def awaited(result: Awaitable[Any]) -> None:
         try:

@@ -29,7 +29,7 @@ class ReplayChanged(AssertionError):
 
 
 class _Replay(DryAttempt):
-    """A dry replay that ends at the first new call. A test's undos are the test's own, so they replay too."""
+    """A dry replay that ends at the first new call. Unlike `runner check`, it replays undos too."""
 
     def hold(self, started: Entry) -> Stop:
         super().hold(started)
@@ -70,7 +70,7 @@ _ADVICE = "Get whatever varies from a step, or from current_run().now() or .uuid
 
 
 def _open_waits(store: Store, run: Run) -> dict[str, Entry]:
-    """The journal does not have their arguments."""
+    """The entries of the run's open waits, whose arguments are not in the journal."""
     return {one.id: wait for one in run.waiting if (wait := store.queries.open_request(run.id, one.id))}
 
 
