@@ -1,4 +1,4 @@
-"""Every address of the dashboard, and the page that each kind of error gets."""
+"""The dashboard as an ASGI app: every view at its address, behind the guard."""
 
 from urllib.parse import parse_qsl
 
@@ -16,8 +16,8 @@ from persistence.model.payload import MAX_BYTES
 from runner.client.client import Client
 from runner.client.incomplete import on_incomplete
 from runner.dashboard import cookies
-from runner.dashboard.answers import Answers
 from runner.dashboard.guard import Guard
+from runner.dashboard.repeated_posts import RecentPosts
 from runner.dashboard.views import dead_letters, inbox, limits, overview, pauses, run, runs, schedules, tenants
 from runner.dashboard.visit import View, Visit
 
@@ -28,14 +28,14 @@ VIEWS |= tenants.VIEWS | limits.VIEWS | pauses.VIEWS | schedules.VIEWS
 
 
 def create_app(client: Client, host: str = "127.0.0.1") -> ASGIApp:
-    answers = Answers()
+    posts = RecentPosts()
 
     def route(address: str, view: View) -> Route:
         async def endpoint(request: Request) -> Response:
             if request.method != "POST":
-                return await run_in_threadpool(_answer, view, Visit(client, request, request.query_params))
+                return await run_in_threadpool(_respond, view, Visit(client, request, request.query_params))
             visit = Visit(client, request, dict(parse_qsl((await request.body()).decode(errors="replace"))))
-            return await run_in_threadpool(answers.once, request.url.path, visit.fields, lambda: _answer(view, visit))
+            return await run_in_threadpool(posts.once, request.url.path, visit.fields, lambda: _respond(view, visit))
 
         method, path = address.split()
         return Route(path, endpoint, methods=[method])
@@ -53,7 +53,7 @@ def create_app(client: Client, host: str = "127.0.0.1") -> ASGIApp:
     return Guard(app, client.settings, host)
 
 
-def _answer(view: View, visit: Visit) -> Response:
+def _respond(view: View, visit: Visit) -> Response:
     try:
         with on_incomplete(visit.note_gap):
             response = view(visit)

@@ -52,10 +52,10 @@ def _connections_of_sync_to_async(run: RunContext) -> Iterator[None]:
     finally:
         for reset in resets:
             reset.var.reset(reset)
-        in_background(partial(_let_go, own_thread), context)
+        in_background(partial(_release_thread, own_thread), context)
 
 
-async def _let_go(own_thread: AbstractAsyncContextManager[object]) -> None:
+async def _release_thread(own_thread: AbstractAsyncContextManager[object]) -> None:
     await sync_to_async(_close_connections)()
     await own_thread.__aexit__(None, None, None)
 

@@ -13,7 +13,7 @@ from runner.execution.toolkit import failure, part_of_step, refuse_if_needs_step
 from runner.integrations._declarations import METADATA_KEY
 from runner.integrations.langgraph._declarations import declare, runs_between_steps
 from runner.integrations.langgraph._guard import JOURNALED
-from runner.integrations.langgraph._interrupts import inside_a_step
+from runner.integrations.langgraph._interrupts import interrupt_in_step_error
 from runner.integrations.langgraph._tool_calls import ToolCall
 
 
@@ -49,4 +49,4 @@ class StepGuard(BaseCallbackHandler):
 
     def on_chain_error(self, error: BaseException, **_: Any) -> None:
         if isinstance(error, GraphInterrupt):
-            raise failure(inside_a_step())
+            raise failure(interrupt_in_step_error())

@@ -43,7 +43,7 @@ class Inbox:
     def get_null_resume(self, consume: bool = False) -> Any:
         """LangGraph calls this. None makes `interrupt()` raise."""
         if not between_steps():
-            raise failure(inside_a_step())
+            raise failure(interrupt_in_step_error())
         try:
             return _answer(what_is_asked())
         except Unanswered:
@@ -51,7 +51,7 @@ class Inbox:
             return None
 
 
-def inside_a_step() -> Exception:
+def interrupt_in_step_error() -> Exception:
     return InsideAStep(
         "interrupt() cannot wait inside a step, which would run again from its start. Call it from a node, "
         "and run its graph outside the step. If that step is a tool, give the tool metadata={'runner': False}."
@@ -98,7 +98,7 @@ def own_scratchpad(answer: Callable[[], Any] | None = None) -> Iterator[None]:
             return settings[SCRATCHPAD].get_null_resume(consume)
         caller: Any = var_child_runnable_config.get()
         if caller["configurable"][SCRATCHPAD] is not own:  # a graph inside the tool, whose writes would be repeated
-            raise failure(inside_a_step())
+            raise failure(interrupt_in_step_error())
         return answer()
 
     own = replace(settings[SCRATCHPAD], resume=[], interrupt_counter=itertools.count().__next__, get_null_resume=resume)

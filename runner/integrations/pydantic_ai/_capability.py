@@ -109,7 +109,7 @@ class RunnerDurability(engine.BaseDurabilityCapability[AgentDepsT]):
         if inside_step():
             return InsideStepToolset(toolset)
         # The toolsets that have become steps hide from a visitor, so it meets only the rest.
-        return toolset.visit_and_replace(_guard) if self.in_durable_context else toolset
+        return toolset.visit_and_replace(_refusing_unjournaled_tools) if self.in_durable_context else toolset
 
     async def before_run(self, ctx: RunContext[AgentDepsT]) -> None:
         await super().before_run(ctx)
@@ -215,7 +215,7 @@ def _step_names(name: str, agent: AbstractAgent[Any, Any]) -> list[str] | None:
     return names
 
 
-def _guard(toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+def _refusing_unjournaled_tools(toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
     return toolset if isinstance(toolset, ExternalToolset) else _Unjournaled(toolset)
 
 

@@ -9,7 +9,7 @@ import pytest
 from starlette.responses import Response
 
 from runner import Client, InvalidInput
-from runner.dashboard import answers, routes
+from runner.dashboard import repeated_posts, routes
 from runner.dashboard.rendering import templates
 from runner.dashboard.visit import Visit
 
@@ -45,7 +45,7 @@ def test_a_refused_form_can_be_corrected(web, bury):
 
 
 def test_the_second_of_two_posts_at_once_waits_for_the_first():
-    memory, acted, both_arrived = answers.Answers(), [], threading.Barrier(2, timeout=30)
+    memory, acted, both_arrived = repeated_posts.RecentPosts(), [], threading.Barrier(2, timeout=30)
     find = memory._post
     memory._post = lambda digest: (find(digest), both_arrived.wait())[0]
 
@@ -57,9 +57,9 @@ def test_the_second_of_two_posts_at_once_waits_for_the_first():
     assert (first is second, acted) == (True, [1])
 
 
-def test_only_the_latest_answers_that_worked_are_remembered(monkeypatch):
-    monkeypatch.setattr(answers, "MOST_REMEMBERED", 2)
-    memory = answers.Answers()
+def test_only_the_latest_responses_that_worked_are_remembered(monkeypatch):
+    monkeypatch.setattr(repeated_posts, "MOST_REMEMBERED", 2)
+    memory = repeated_posts.RecentPosts()
 
     def post(token, status, path="/approve"):
         return memory.once(path, {"once": token}, lambda: Response(status_code=status)).status_code

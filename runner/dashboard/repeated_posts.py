@@ -1,6 +1,6 @@
-"""Gives a form that is posted twice the first post's answer, and does its action once.
+"""Gives a form that is posted twice the first post's response, and does its action once.
 
-A double click posts a form twice, and so does a reload of the page that answered it. Each form carries a random token
+A double click posts a form twice, and so does a reload of the page that the post returned. Each form carries a random token
 from when it was shown. Posts count as the same if they have one token, one address and the same fields, so a person who
 goes back and chooses otherwise is never told that the first choice was their second.
 """
@@ -19,12 +19,12 @@ MOST_REMEMBERED = 1000
 
 @dataclass
 class _Post:
-    turn: threading.Lock = field(default_factory=threading.Lock)
-    answer: Response | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    response: Response | None = None
 
 
-class Answers:
-    """The answers to the latest posts, in this process's memory."""
+class RecentPosts:
+    """The responses to the latest posts, in this process's memory."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -34,11 +34,11 @@ class Answers:
         if TOKEN_FIELD not in fields or "edit" in fields:  # an edit of a draft stores nothing, and its page is large
             return act()
         post = self._post(hashlib.sha256(ascii((path, sorted(fields.items()))).encode()).digest())
-        with post.turn:  # the second half of a double click waits here for the first
-            answer = post.answer or act()
-            if answer.status_code < 400:  # what was refused, or met a store that was down, may be tried again
-                post.answer = answer
-            return answer
+        with post.lock:  # the second half of a double click waits here for the first
+            response = post.response or act()
+            if response.status_code < 400:  # what was refused, or met a store that was down, may be tried again
+                post.response = response
+            return response
 
     def _post(self, digest: bytes) -> _Post:
         with self._lock:
