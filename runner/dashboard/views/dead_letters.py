@@ -41,10 +41,11 @@ def confirm_group_redrive(visit: Visit) -> Response:
 
 def _budget_name(visit: Visit, found: DeadLetterGroup) -> str:
     """For the field's example: the budget that the group's latest run has used up."""
-    if found.reason == "over_budget":
-        with suppress(MissingKey, RunNotFound):
-            return next(iter(flow.budgets_reached(visit.client._excerpt(found.latest_run).run)), "NAME")
-    return "NAME" if found.reason == "over_budget" else "cents"
+    if found.reason != "over_budget":
+        return "cents"
+    with suppress(MissingKey, RunNotFound):
+        return next(iter(flow.budgets_reached(visit.client._excerpt(found.latest_run).run)), "NAME")
+    return "NAME"
 
 
 @refused_on(confirm_group_redrive)
