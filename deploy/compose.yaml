@@ -19,7 +19,7 @@ services:
       - ./redis.conf:/etc/redis/redis.conf:ro
       - redis:/data
     healthcheck:
-      test: redis-cli ping | grep -q PONG # it exits 0 while it is still loading
+      test: redis-cli ping | grep -q PONG # redis-cli exits 0 even while Redis is still loading
       interval: 2s
       start_period: 5m
     restart: unless-stopped

@@ -39,7 +39,7 @@ spec:
             - {name: redis, containerPort: 6379}
           readinessProbe:
             exec:
-              command: [sh, -c, redis-cli ping | grep -q PONG] # it exits 0 while it is still loading
+              command: [sh, -c, redis-cli ping | grep -q PONG] # redis-cli exits 0 even while Redis is still loading
             periodSeconds: 2
           resources:
             requests: {cpu: 500m, memory: 2Gi} # twice maxmemory

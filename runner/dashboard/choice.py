@@ -15,7 +15,7 @@ Pairs = Iterable[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Choice:
-    """Only `tag` may be among the `pairs` more than once. The place of a page is not among them."""
+    """A list's address and its filters. `pairs` may repeat only `tag`, and never has the cursor of a page."""
 
     path: str
     pairs: tuple[tuple[str, str], ...] = ()

@@ -1,6 +1,6 @@
 """Gives a form that is posted twice the first post's response, and does its action once.
 
-A double click posts a form twice, and so does a reload of the page that the post returned. Each form carries a random token
+A double click posts a form twice, and so does a reload of the resulting page. Each form carries a random token
 from when it was shown. Posts count as the same if they have one token, one address and the same fields, so a person who
 goes back and chooses otherwise is never told that the first choice was their second.
 """

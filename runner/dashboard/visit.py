@@ -48,7 +48,7 @@ class Visit:
 
     @property
     def by(self) -> str:
-        """The operator's name, or "". The server's user says nothing about who is at the browser."""
+        """The operator's name, or "". Never the system user of the server, who need not be at the browser."""
         return self.typed_name or cookies.remembered_name(self.request) or str(self.request.user)
 
     @property
@@ -69,7 +69,7 @@ class Visit:
         return self.render(template, code, dead_letters=self.status.dead_letters, problem=problem, **context)
 
     def frame(self, template: str, problem: Exception | None = None, **context: Any) -> Response:
-        """A page for an iframe in one of our own pages. It has no navigation, and so reads nothing for one."""
+        """A page for an iframe in one of our own pages. It has no navigation, and so does not read the status."""
         return allow_framing(self.render(template, _status_code(problem), problem=problem, **context))
 
     def error(self, error: Exception) -> Response:

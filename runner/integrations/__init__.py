@@ -1,1 +1,1 @@
-"""Agent frameworks made durable. Each needs its extra, and nothing else in Runner imports them."""
+"""Durability for agent frameworks, and hooks for Django and Sentry. Nothing else in Runner imports them."""

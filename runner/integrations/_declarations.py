@@ -22,7 +22,7 @@ def declare_tool(name: str, options: Mapping[str, Any], function: Callable[..., 
 
 
 def hides_its_step(function: Callable[..., Any] | None) -> bool:
-    """If `@step` is under another decorator, calling the step directly would skip that decorator."""
+    """Whether `@step` is under another decorator, which a direct call of the step would skip."""
     return (own := declaration_of(function)) is not None and getattr(function, "__wrapped__", None) is not own.function
 
 

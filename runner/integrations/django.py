@@ -20,13 +20,13 @@ __all__ = ["install"]
 
 
 def install(app: App) -> None:
-    """Call it before the app's own `around` hooks are registered, so that it closes their connections too."""
+    """Call this before the app registers its own `around` hooks, so that their connections are closed too."""
     app.around(_connections_of_threads)
     app.around(_connections_of_sync_to_async)
 
 
 def _connections_of_threads(run: RunContext) -> Iterator[None]:
-    others = _in_transaction()  # such as a `TestCase`'s
+    others = _in_transaction()  # transactions that the run did not open, such as a `TestCase`'s
     _close_connections(others)
     try:
         with tidying_threads(_close_connections):

@@ -107,7 +107,7 @@ class _Reporter:
 
 
 def _frames(error: BaseException) -> list[dict[str, Any]]:
-    """Without Runner's own, and without variables, which Sentry's `capture_exception` would send."""
+    """The error's frames, without Runner's own and without variables, which Sentry's `capture_exception` would send."""
     frames = [
         {
             "abs_path": frame.f_code.co_filename,
@@ -132,7 +132,10 @@ def _flush_at_the_end() -> Iterator[None]:
 
 @cache
 def _filter_log_lines() -> None:
-    """Sentry can turn log lines into events and breadcrumbs. Runner's lines have error messages in `error`."""
+    """Drop the event that Sentry makes of a dead letter's log line, and the breadcrumbs of all Runner's lines.
+
+    The event would repeat our own report, and those lines have error messages, which may hold users' data.
+    """
 
     @add_global_event_processor
     def filter_event(event: Any, hint: Any) -> Any:

@@ -12,7 +12,7 @@ from runner.dashboard.answering.reading import BOUNDS
 from runner.dashboard.answering.shapes import MISSING, Shape, shape_of
 from runner.display import descriptions
 
-# A browser empties such a control if its text is of another form, so that text gets a plain control.
+# A browser empties a date or time picker whose text does not match these patterns, so such text gets a plain input.
 _DATE, _TIME = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(:\d\d)?"
 _PICKERS = {"date": ("date", _DATE), "time": ("time", _TIME), "date-time": ("datetime-local", f"{_DATE}T{_TIME}")}
 _FORMATS = {"duration": "a duration, such as PT90M or P3D", "uri": "a URL", "uuid": "a UUID"}
@@ -37,6 +37,7 @@ class Control:
         return self.draft.get(f"{self.name}:json" if self.shape.kind == "json" else self.name, "")
 
     def says(self, what: str | int) -> str:
+        """The draft's text for a suffix of this control's name, such as `:zone`. `drafts` lists the suffixes."""
         return self.draft.get(f"{self.name}:{what}", "")
 
     @property
@@ -90,7 +91,7 @@ class Control:
 
 
 def answer_form(request: Request, fields: Mapping[str, str], refusal: Exception | None) -> Control:
-    """`fields` and `refusal` are those of a post of this very form. Without one, it has the last refused answer."""
+    """`fields` and `refusal` come from a post of this form. With no post, the form shows the last refused answer."""
     schema, refused = request.schema or {}, request.details.get("refused", {})
     shape, focus = shape_of(schema), ""
     problems = refusal.problems if isinstance(refusal, Misfit) else [Problem((), str(refusal))] if refusal else []

@@ -34,7 +34,7 @@ class Shape:
 
     @property
     def default(self) -> Any:
-        """A schema has only the mask of a secret. A default with one in it is not shown, or the mask would be sent."""
+        """A schema has only a mask in place of a secret. A default that holds a mask is hidden, or it would be sent."""
         default = self.schema.get("default", MISSING)
         return MISSING if self.secret or SECRET_MASK in str(default) else default
 
@@ -59,7 +59,7 @@ class _Reader:
         self._controls = 0
 
     def read(self, given: Any, around: tuple[str, ...]) -> Shape:
-        """`around` has, for each enclosing part, its reference or ""."""
+        """`around` has the `$ref` of each enclosing part, or "", to notice a type that contains itself."""
         self._controls += 1
         schema, reference = self._resolve(given)
         union = [self._resolve(member) for member in schema.get("anyOf", ())]

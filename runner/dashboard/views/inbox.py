@@ -52,7 +52,7 @@ def inbox(visit: Visit) -> Response:
 
 
 def _view(visit: Visit) -> tuple[Choice, str | None]:
-    """The filters and the page. A form carries those of the page that it is on."""
+    """The filters, and the cursor of the page. A form posts those of its own page, in the field `view`."""
     query = visit.request.query_params.multi_items()
     if visit.request.method == "POST":
         query = parse_qsl(visit.fields.get("view", ""))

@@ -80,7 +80,7 @@ def _own_terms(visit: Visit) -> str:
 
 
 def _revision(visit: Visit) -> str:
-    """It has the name, since many tenants have the same terms and a refused form's name can be typed over."""
+    """The form's `seen`. It includes the name, since tenants may have equal terms and the name can be retyped."""
     return f"{visit.fields['name']}: {terms}" if (terms := _own_terms(visit)) else ""
 
 

@@ -36,7 +36,7 @@ def tenant(visit: Visit) -> Response:
 
 
 def _latest_ended(visit: Visit, name: str) -> list[str]:
-    """The newest runs of a tenant with a backlog have not started, and would always show no usage."""
+    """The runs whose usage is summed. Only ended ones, since a backlog's newest runs have used nothing yet."""
     runs = visit.client.list(tenant=name, status="completed", limit=RUNS_SUMMED)
     runs += visit.client.list(tenant=name, status="dead", limit=RUNS_SUMMED)
     runs.sort(key=lambda run: run.finished_at.timestamp() if run.finished_at else 0, reverse=True)

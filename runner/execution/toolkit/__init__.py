@@ -12,6 +12,8 @@ and an integration routes what the loop does through it:
 Results are JSON. `Stop` is the base of the signals that suspend or end an attempt, which the framework must let pass.
 `InsideAStep` is raised if a tool, which is a step, calls a write or a wait. Where a whole agent runs inside a step,
 the integration puts `part_of_step` around each of its tool calls.
+
+A framework that runs graphs also imports the modules `graphs`, `requests`, `retries` and `objects`.
 """
 
 from runner.execution.borrowed_threads import tidying_threads

@@ -26,7 +26,7 @@ class Conversation:
     """Get one from `conversation`. Journals keep the names and positions that its methods are given."""
 
     def __init__(self, place: Place, agent: str, number: int) -> None:
-        self.service: str | None = None  # for an integration that learns of it before the model request
+        self.service: str | None = None  # an integration may keep the model's service here until it calls `read`
         self._place, self._agent, self._number = place, agent, number
 
     async def read(

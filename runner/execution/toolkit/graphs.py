@@ -43,7 +43,7 @@ async def begin_graph_async(agent: str, opening: Opening) -> int:
 
 
 def id_of_graph(agent: str, number: int) -> str:
-    """One that no other run of a graph has, in this run or another, and that is the same in every pass."""
+    """An id for this run of a graph. It is unique across all runs, and the same in every pass."""
     place = require_place(f"Graph {agent}")
     return digest(place.attempt.lease.run_id, place.attempt.id_seed, place.id, agent, number)
 
@@ -92,7 +92,8 @@ class _MarkedRequest:
 class GraphTool(Tool):
     """A tool call that may be made on a thread, for which a subclass also has `perform_blocking`."""
 
-    is_called_by_model = False  # so its site, name and arguments identify the call, whatever its function has captured
+    # If True, the site, name and arguments identify the call, whatever the tool's function has captured.
+    is_called_by_model = False
 
     @property
     def has_undo(self) -> bool:
@@ -140,9 +141,10 @@ class GraphTool(Tool):
 
 
 def _without_hints(origin: Origin) -> Origin:
-    """A tool may be declared afresh for each call, when the lists and dicts that it has captured have changed.
+    """The origin without its hints: the traits of captured lists and dicts, which may change harmlessly.
 
-    A replay would then wait for a better match, and hold up the nodes beside it.
+    A tool may be declared afresh for each call, after those have changed. A replay would then wait for a better match,
+    and hold up the nodes beside it.
     """
     plain = copy.copy(origin)
     plain.closure = {name: trait for name, trait in origin.closure.items() if not name.startswith(HINT)}

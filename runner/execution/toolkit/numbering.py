@@ -53,11 +53,11 @@ class _Numbers:
 
     def __init__(self) -> None:
         self.taken: dict[Hashable, int] = {}  # in this pass, by the framework's id
-        self.unclaimed: dict[int, _Digests] = {}  # those of earlier passes
-        self.given_away: dict[tuple[str, str], int] = {}  # to near matches, by the content of their own opening
+        self.unclaimed: dict[int, _Digests] = {}  # openings of earlier passes that this pass has not matched yet
+        self.given_away: dict[tuple[str, str], int] = {}  # numbers lent to near matches, by the original opening
         self.stray_owners: dict[tuple[str, str], object] = {}  # by content, of those replayed on unordered threads
         self.highest = 0
-        self.openings_change = False  # so it is no use to wait for a conversation that opens alike
+        self.openings_change = False  # a near match was needed, so waiting for exact ones is no use
 
 
 class _NumbersByAgent(dict[str, _Numbers]):

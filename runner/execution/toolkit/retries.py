@@ -71,8 +71,8 @@ def end_visit(visit: str) -> None:
 
 
 def _supersede(failed: Try, error: BaseException) -> bool:
-    """Let another try take its place, unless that would repeat something."""
-    failed.is_superseded = True  # before the look, so that a write on another thread is either seen or refused
+    """Let another try take the failed one's place, unless that would repeat a step. Returns whether it may."""
+    failed.is_superseded = True  # set before the check, so that a write on another thread is either seen or refused
     if failed.wrote_inside_step or any(_must_not_repeat(call, error) for call in failed.calls.copy()):
         failed.is_superseded = False
         if _NOTE not in getattr(error, "__notes__", ()):

@@ -102,7 +102,7 @@ class Tool(ABC):
         return False
 
     def result_for_undo(self, result: Any) -> Any:
-        """What the tool's own function returned, given what `perform` did."""
+        """What the tool's own function returned, given the result of `perform`."""
         return result
 
     def check_resolved(self, result: str) -> None:  # noqa: B027

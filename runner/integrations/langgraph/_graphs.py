@@ -51,7 +51,7 @@ def _in_a_run(stock: Callable[..., Any], journaled: Callable[..., Any]) -> Calla
 
 
 def _config_inside_step(graph: Graph, config: Any, options: dict[str, Any]) -> Any:
-    """One with which the graph fails if it stops for a person, since the step would take its state for the result."""
+    """A config that fails the graph if it stops for a person, or the step would return a half-done state."""
     settings = ensure_config(graph.config, config)["configurable"]
     if _pauses(graph, options) and not _has_checkpointer(graph, settings):
         message = f"Graph {_name(graph)} has interrupt_before or interrupt_after, which would end its step half done."
@@ -93,7 +93,10 @@ class _GraphCall:
 
     @property
     def must_wait(self) -> bool:
-        """From then on the caller gets no chunks, or it might leave at the interrupt and so complete the run."""
+        """Whether this is the outermost graph, and a request to a person is unanswered.
+
+        The caller then gets no more chunks, or it might leave at the interrupt and so complete the run.
+        """
         return self._outer is None and bool(self.requests)
 
     def check(self) -> None:
@@ -130,7 +133,7 @@ class _GraphCall:
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    """One by one, since an opening leaves out whatever is not data."""
+    """The value's parts. An opening leaves out what is not data, and one such part must not take the rest along."""
     if isinstance(value, dict):
         for key in sorted(value, key=str):
             yield key

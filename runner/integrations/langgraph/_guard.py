@@ -23,7 +23,7 @@ class Guard(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self._interrupted: set[tuple[str, str]] = set()  # each node's namespace, and its name
-        self._nodes: dict[UUID, tuple[str, str]] = {}  # those that are running
+        self._nodes: dict[UUID, tuple[str, str]] = {}  # the running nodes, by LangChain's run id
 
     def note_interrupt(self) -> None:
         self._interrupted.add(_node((var_child_runnable_config.get() or {}).get("metadata", {})))

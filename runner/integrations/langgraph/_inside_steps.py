@@ -40,7 +40,7 @@ class StepGuard(BaseCallbackHandler):
     run_inline = True
 
     def on_tool_start(self, serialized: dict[str, Any], *_: Any, **more: Any) -> None:
-        """Of a tool that is not durable, only the metadata shows."""
+        """Refuse a tool that is not durable, if its metadata says that it must be a step. Its function is unseen."""
         metadata, name = more.get("metadata") or {}, serialized["name"]
         if (options := metadata.get(METADATA_KEY)) and isinstance(options, dict) and not metadata.get(JOURNALED):
             # Without the function, the options that name its arguments cannot be checked.

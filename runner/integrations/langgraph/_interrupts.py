@@ -76,16 +76,16 @@ def what_is_asked() -> Asked:
 
 
 def ask_again(asked: Asked) -> Any:
-    """Put, between steps, what a tool has asked inside its step."""
+    """Repeat between steps, where the run can wait, the `interrupt()` that a tool made inside its step."""
     with own_scratchpad():
         return interrupt(asked.value, response_schema=asked.schema)
 
 
 @scoped
 def own_scratchpad(answer: Callable[[], Any] | None = None) -> Iterator[None]:
-    """The concurrent tools of a `ToolNode` share a scratchpad, which expects its interrupts one at a time.
+    """Give a tool its own scratchpad. The concurrent tools of a `ToolNode` share one, which takes interrupts in turn.
 
-    Inside the block, `answer` takes the place of the inbox.
+    If `answer` is given, it takes the place of the inbox inside the block.
     """
     config: Any = var_child_runnable_config.get() or {}
     settings = config.get("configurable", {})

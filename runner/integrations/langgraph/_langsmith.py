@@ -1,8 +1,8 @@
 """Keeps LangSmith's bookkeeping out of the order that a replay follows.
 
 LangChain wraps each middleware in LangSmith's `traceable`, which goes to a thread before and after the call, even with
-tracing off. Runner journals the order in which an agent's threads return. Those that ran as an error or an interrupt
-passed would not come again, and the replay would wait two seconds for each.
+tracing off. Runner journals the order in which an agent's threads return. A thread that ran only because an error
+or an interrupt was passing would not run in a replay, which would wait two seconds for it.
 """
 
 from collections.abc import Callable

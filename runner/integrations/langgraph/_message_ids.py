@@ -24,7 +24,7 @@ def with_stable_ids(channels: Mapping[str, Any], seed: str) -> dict[str, Any]:
 
 
 def has_drawn_id(message: BaseMessage) -> bool:
-    """Whether nobody has chosen an id for it."""
+    """Whether the message has no id, or a random one that LangChain drew, and not one that the app chose."""
     return not message.id or "id" not in message.model_fields_set
 
 
@@ -59,7 +59,7 @@ class _Reducer:
 
     def __init__(self, add: Callable[[Any, Any], Any], seed: str) -> None:
         self._add, self._seed = add, seed
-        self._drawn: dict[str | None, str | None] = {}  # by the id that has replaced it
+        self._drawn: dict[str | None, str | None] = {}  # each random id, by the stable id that has replaced it
 
     def __call__(self, left: Any, right: Any) -> Any:
         left = self._identified(left, self._seed, {})

@@ -102,7 +102,7 @@ class _DurableModel(_Base):
                 yield chunk
 
     def stream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        """Version 3 goes straight to the provider, where the earlier versions go through `stream`."""
+        """Only version 3 needs a step here: it goes straight to the provider, while the others use `stream`."""
         if kwargs.get("version") != "v3" or not between_steps():
             return super().stream_events(input, config, **kwargs)
         del kwargs["version"]

@@ -20,7 +20,7 @@ def is_users(name: str) -> bool:
 
 
 def users_settings(configurable: Mapping[str, Any]) -> dict[str, Any]:
-    """Those through which an app may choose a model, its options or a prompt."""
+    """The keys of `configurable` through which an app may choose a model, its options or a prompt."""
     return {name: value for name, value in configurable.items() if is_users(name) and name not in _IDS}
 
 

@@ -110,7 +110,7 @@ class ToolCall(GraphTool):
 
     def result(self) -> Any:
         while True:
-            with self._between_steps():
+            with self._between_steps():  # ends without an error once a question is answered, for the next round
                 return self._loaded(self.call(site_here(self._call_id)))
 
     async def result_async(self, on_thread: bool) -> Any:

@@ -43,7 +43,7 @@ def durable_tool(tool: BaseTool) -> BaseTool:
 
 class _DurableTool(_Base):
     async def ainvoke(self, *args: Any, **kwargs: Any) -> Any:
-        """A `StructuredTool` with no coroutine would go to a thread at once, and never come to `arun`."""
+        """Skip `StructuredTool.ainvoke`, which sends a tool with no coroutine to a thread and never calls `arun`."""
         return await (BaseTool.ainvoke(self, *args, **kwargs) if between_steps() else super().ainvoke(*args, **kwargs))
 
     def run(self, *args: Any, **kwargs: Any) -> Any:

@@ -68,7 +68,7 @@ def unpack(stored: Any, call_id: str | None = None) -> Any:
 
 
 def _parts(value: Any) -> dict[str, Any]:
-    """The arguments that its class makes it from."""
+    """The keyword arguments from which the value's class makes it again."""
     if isinstance(value, BaseMessage):
         return dict(value)
     names = [field.name for field in fields(value)] if is_dataclass(value) else value.__slots__

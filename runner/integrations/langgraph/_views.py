@@ -1,4 +1,4 @@
-"""A model or a tool that has other behaviour, and is otherwise the user's own object.
+"""A *view* is the user's own model or tool, with some of its methods replaced.
 
 LangChain picks its strategies by a model's class and reads a tool's fields, so a wrapper would change what is sent to
 the provider. A view is of a subclass, and shares the state of the original.
@@ -26,7 +26,7 @@ def original_of(view: M) -> M:
 
 
 def own_class(original: object) -> Any:
-    """Its class, or for a view that of the original."""
+    """The object's class, or for a view the class of its original."""
     return vars(type(original)).get("runner_original", type(original))
 
 

@@ -28,7 +28,7 @@ A = TypeVar("A", bound=Agent[Any])
 
 
 class Durable(Agent[Any]):
-    """Mixed into the class of a copy."""
+    """Marks an agent as durable. It is mixed into the class of each copy of a user's agent."""
 
     _runner_options: Options
 
@@ -93,7 +93,7 @@ def _durable_class(base: type) -> Any:
 
 
 def journaled_copy(agent: Agent[Any]) -> Agent[Any]:
-    """The current SDK run's copy."""
+    """The current SDK run's copy of the agent, made on first use."""
     sdk_run = require_sdk_run()
     if id(agent) in (copies := sdk_run.copies):
         return copies[id(agent)][1]

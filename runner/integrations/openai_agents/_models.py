@@ -15,7 +15,7 @@ _PARAMETERS = "system_instructions", "input", "model_settings", "tools", "output
 
 
 def journaled_model(model: Any) -> Any:
-    """A name is left as it is, for `JournaledProvider`."""
+    """Wrap a model. A model's name is left as it is: `JournaledProvider` wraps the model that it stands for."""
     return _JournaledModel(model) if isinstance(model, Model) and not isinstance(model, _JournaledModel) else model
 
 

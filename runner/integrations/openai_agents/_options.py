@@ -20,7 +20,7 @@ class Options:
     def extended(
         self, name: str | None, tools: Mapping[str, Any], emit_text: bool | None, present: Iterable[object]
     ) -> "Options":
-        """With the arguments of one more call of `durable`, on an agent that has the tools `present`."""
+        """These options plus the arguments of one more call of `durable`, on an agent that has the tools `present`."""
         return replace(
             self,
             name=name or self.name,
@@ -30,7 +30,7 @@ class Options:
         )
 
     def reached_from(self, earlier: "Options") -> "Options":
-        """For an agent that the one with the `earlier` options hands off to or runs."""
+        """These options, for when an agent with the `earlier` options hands off to this agent or runs it."""
         guarded = {name for name, options in earlier.tools.items() if options and any(map(options.get, _SAFEGUARDS))}
         return replace(self, guarded_before=self.guarded_before | earlier.guarded_before | guarded)
 

@@ -17,7 +17,7 @@ class SdkRun:
     input: object
     context: object
     session_id: str | None
-    layer: int  # that of the runner that began it
+    layer: int  # the `_layer` of the `_DurableRunner` that began this SDK run
     turn: int = 1
     tool_failed: bool = False  # with an error that ends the SDK run
     own_provider: ModelProvider | None = None  # made for this SDK run, which must close it

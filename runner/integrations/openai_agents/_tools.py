@@ -66,7 +66,7 @@ def journaled_tool(tool: agents.Tool, agent: str, options: Options) -> agents.To
 
 
 def is_once(tool: agents.Tool) -> bool:
-    """For a tool from `journaled_tool` that has no Python function, and so no `@step`."""
+    """Whether a tool from `journaled_tool` is a `once` step. It ignores `@step`, so ask only about MCP tools."""
     invoker = getattr(tool, "on_invoke_tool", None)
     if not isinstance(invoker, _Invoker) or invoker.declared is False:
         return False

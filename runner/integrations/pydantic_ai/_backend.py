@@ -54,7 +54,7 @@ class _Bound(engine.BoundDurableOperation[Any, Any, Any]):
                 about = ctx.run_step, params.event.event_kind, getattr(params.event, "tool_call_id", None)
                 return await conversation.notify(partial(self._perform, params), *about)
             case engine.ModelRequestId(streaming=streaming):
-                # One name, streamed or not. Only a stream's result may come wrapped.
+                # Streamed or not, the step is "model". So a plain request may replay a stream's wrapped response.
                 stored = await self._read("model", conversation, ctx, params, conversation.service)
                 stored = stored if streaming else stored.get("response", stored)
             case other:

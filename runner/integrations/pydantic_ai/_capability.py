@@ -108,7 +108,7 @@ class RunnerDurability(engine.BaseDurabilityCapability[AgentDepsT]):
         toolset = super().get_wrapper_toolset(toolset) or toolset
         if inside_step():
             return InsideStepToolset(toolset)
-        # The toolsets that have become steps hide from a visitor, so it meets only the rest.
+        # `visit_and_replace` skips the toolsets whose calls have become steps, so only the others are wrapped.
         return toolset.visit_and_replace(_refusing_unjournaled_tools) if self.in_durable_context else toolset
 
     async def before_run(self, ctx: RunContext[AgentDepsT]) -> None:

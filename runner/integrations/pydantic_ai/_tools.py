@@ -41,7 +41,7 @@ class ToolDeclined(NotApplied):
 
     @cached_property
     def outcome(self) -> Outcome:
-        """On replay, in place of one that was too long to be journaled whole."""
+        """Made from the message, for a replayed error whose own outcome was too long to be journaled."""
         return {"kind": "model_retry" if self.kind == "validation_error" else self.kind, "message": str(self)}
 
 
