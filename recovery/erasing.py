@@ -167,7 +167,8 @@ class Eraser:
         if of_others := [run_id for run_id in self._expired if self._shards.of_run(run_id) is not store]:
             self._retry(partial(store.erasure.search_for, of_others))
         self._retry(store.housekeeping.trim_events)  # the scrub needs room for a copy of the stream
-        # A pass that was under way may not have our runs, but the next does. Any later one is another erasure's.
+        # A scrub pass that was already under way may miss the runs just erased, but the second pass covers them.
+        # A third belongs to another erasure, so stop as soon as it shows.
         passes: set[str] = set()
         while len(passes) < 3 and (name := self._retry(store.erasure.scrub_some)):
             passes.add(name)

@@ -56,6 +56,8 @@ class ChildError(Exception):
 
 
 class SuspendFailed(Exception):
+    """The run was to wait, but the suspension could not be stored."""
+
     category = "suspend_failed"
 
 
@@ -66,18 +68,26 @@ class ReplayDiverged(Exception):
 
 
 class OverBudget(Exception):
+    """The run's usage has reached a cap of its budget."""
+
     category = "over_budget"
 
 
 class RunTimeout(Exception):
+    """The attempt took longer than its agent's timeout."""
+
     category = "run_timeout"
 
 
 class UnknownAgent(Exception):
+    """The worker's app has no such agent. It is transient, since another worker may have it."""
+
     category = "unknown_agent"
 
 
 class WorkerLost(Exception):
+    """The attempt's worker died, or let its lease lapse."""
+
     category = "worker_lost"
 
 

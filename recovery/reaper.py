@@ -41,7 +41,7 @@ class Reaper:
             raise
 
     def _sweep(self) -> Swept:
-        # While Redis was away nobody could renew, so a lapsed lease proves nothing until owners have had one more.
+        # While Redis is away no worker can renew, so after an outage nothing is reaped for the length of one lease.
         if self._reap_from is None:
             # The uptime includes the loading of the data, which may have ended only now.
             may_be_just_back = self._housekeeping.uptime() < self._lease + LONGEST_LOAD_SECONDS

@@ -37,11 +37,11 @@ class Retry:
                 raise TypeError(f"Retry(on=...) takes categories and exception classes, not {match!r}.")
 
     def covers(self, error: BaseException) -> bool:
-        """Whether the real cause of `error` is transient. That of a child is not: the child has had its retries."""
+        """Whether the real cause of `error` is transient or in `on`. A child's never counts: it has had its retries."""
         if failed_children(error):
             return False
         cause = real_cause(chain := walk(error))
-        # A listed class that was raised from a library's error counts, whatever Runner makes of the library's.
+        # A class in `on` also matches if it was raised `from` a library's error, whatever that error's category.
         outer = next((one for one in chain if not one.carrier), cause)
         errors = (cause.error,) if own_category(cause.error) else (cause.error, outer.error)
         return cause.category in TRANSIENT or any(

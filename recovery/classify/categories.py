@@ -29,6 +29,10 @@ _LITELLM_CATEGORIES = ("vendor_", "litellm_")  # such as vendor_rate_limit
 
 
 def category_of(error: BaseException) -> str | None:
+    """The category that the app gave, or else a known library's, or else one inferred from the error's shape.
+
+    A vague wrapper gets None if an error beneath it has firmer evidence, so that the latter is the real cause.
+    """
     if category := _given_category(error):
         return str.__str__(category)  # an enum member's value, not its name
     if category := _or_none(known_category, error):

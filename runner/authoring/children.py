@@ -104,5 +104,5 @@ def _commit(child: NewChild, shard: Shard, span: object, call: Call) -> Child:
         return verdict
 
     while not store_with_result(call, Child(child.id), send):
-        pass  # the child's key has a run, which is then the result
+        pass  # another run holds the enqueue key, and `send` has put its id in `child`: store that as the result
     return Child(child.id)

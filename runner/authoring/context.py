@@ -54,7 +54,7 @@ class RunContext:
             tagging.set_tags(attempt, tags)
             return 0
 
-        # A replay sets none, or it would bring back a value that a step, which does not run again, has replaced.
+        # Journaled so that a replay sets no tags. It could otherwise overwrite a newer value that a step has set.
         _journaled("tag", set_tags, digest(tags))
         if any(attempt.journal.unsaved_change(f"{name}=") for name in tags):
             tagging.save_soon(attempt)
@@ -102,7 +102,10 @@ def _refuse(attempt: Attempt, error: InvalidInput) -> None:
 
 
 def _journaled(name: str, make: Callable[[], int], *arguments: str) -> int:
-    """Stored with the next step's write, so that it costs no round trip and never blocks an event loop."""
+    """The number that `make` gave when the run first came here.
+
+    It is stored with the next step's write, so that it costs no round trip and never blocks an event loop.
+    """
     if (place := place_between_steps()) is None or place.stopped:  # no step can follow, to rest on the value
         return make()
     slot = Slot(place, f"{name}()", ("value", name, *arguments), by_task=True)

@@ -14,7 +14,7 @@ from runner.execution.unawaited import must_be_awaited
 
 
 def own_step(name: str, key: Callable[..., object] | None = None) -> Callable[[Callable[..., Any]], StepDefinition]:
-    """For a function with no body. Its parameters identify a call, and its annotation is the type of the result."""
+    """Decorates a function with no body, whose parameters identify a call and whose annotation types the result."""
     return lambda signature: StepDefinition(signature, f"runner.{name}", "once", NO_ORIGIN, key=key)
 
 

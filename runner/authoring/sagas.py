@@ -66,7 +66,7 @@ class saga:
 
 @scoped
 def _still_open(this: Saga) -> Iterator[None]:
-    """A failure beside its place must not call off the replay of the writes that it is to undo."""
+    """Count the saga as open while it unwinds, or a sibling's failure would stop the replay of the writes to undo."""
     this.place.open_sagas += 1
     try:
         yield

@@ -1,4 +1,4 @@
-"""`start_over`."""
+"""`start_over`, which keeps the journal of a long-lived run short."""
 
 from collections.abc import Mapping
 from typing import Any, NoReturn

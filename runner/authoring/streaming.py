@@ -1,4 +1,4 @@
-"""`emit`."""
+"""`emit`, which streams values to those who follow a run."""
 
 import os
 from collections import Counter

@@ -132,7 +132,7 @@ class _Reader:
     def read(self, value: Any, depth: int, levels: int) -> str:
         cls = type(value)
         self._parts -= 1
-        if cls is str and len(value) <= 128:  # the same as below, and quicker
+        if cls is str and len(value) <= 128:  # a fast path for short text, with the same result as the next branch
             self._characters -= len(value)
             return f"{len(value)}{value!r}"
         if cls in (str, bytes, bytearray):

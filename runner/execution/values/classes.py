@@ -195,7 +195,7 @@ def _family(cls: type) -> set[type]:
 
 @per_class
 def _lineage(cls: type) -> list[type]:
-    """The class, and those of its bases that could stand in for it. What is built in needs no layout."""
+    """The class, and those of its bases that could stand in for it. Built-in classes are left out."""
     return [
         base
         for base in ([cls] if kind_of(cls) == "enum" else cls.__mro__)

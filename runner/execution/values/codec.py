@@ -129,7 +129,7 @@ class Codec:
             try:
                 self._validate(text)
             except InvalidInput:
-                # Else the value fits, and only its JSON lacks something, such as an excluded field.
+                # A value that is of its type is accepted: only its JSON lacks something, such as an excluded field.
                 if not self._is_of_its_type(value):
                     raise
         return text
@@ -291,7 +291,7 @@ class Codec:
 
 
 def codec_for(annotation: Any, what: str) -> Codec:
-    """For a type that comes with each call. To build a codec takes longer than the rest of such a call."""
+    """A cached codec, for calls like `receive(topic, type)`. Building one takes longer than the rest of the call."""
     try:
         hash(annotation)
     except TypeError:

@@ -27,7 +27,7 @@ Lose = Callable[[str], object]  # takes a warning about a changed value, as the 
 
 _WAIT = "Deploy this once such runs have ended."
 REVALIDATED = f"and a validator changed the stored value, perhaps for the second time. {_WAIT}"
-# Not warned of if the reader stores the first value.
+# `Codec.settle` drops a warning with this ending if it can store the new value, which later passes then get.
 DRAWN = "which gets a new value in each pass. Give it a plain default."
 
 
@@ -57,7 +57,7 @@ def altered(old: Any, new: Any) -> bool:
         if isinstance(old, list) and isinstance(new, list):
             return len(old) != len(new) or any(map(altered, old, new))
         return bool(old != new and convert(old, shape_of(type(new))) != new)
-    return False  # only a validator that is meant for the old type could have converted it
+    return False  # plain conversion failed, so `new` came from a validator that was written for the old type
 
 
 def migrate(cls: type, layout: Layout, stored: dict[str, Any], dumped: Any, lose: Lose) -> dict[str, Any]:

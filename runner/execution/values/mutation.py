@@ -43,7 +43,7 @@ class _Seen:
     kind: str  # "items", "mapping", "set", "record", or "object" for an ordinary class, which counts only in `self`
     parent: "_Seen | None"
     key: Any  # in the parent
-    level: int = 0  # how many ordinary objects deep in `self`. Below level 0, changes are noticed but never restored.
+    level: int = 0  # how many ordinary objects deep in `self`. If not 0, changes are noticed but never restored.
     before: Any = None  # a shallow copy of the content, or only its length if it was too large
     given: frozenset[str] | None = None  # a model's `model_fields_set`
 
@@ -321,7 +321,7 @@ def _follow(value: Any, path: list[Any]) -> Any:
 
 
 def _plan(edit: Edit) -> Actions:
-    """The actions that make one edit. There are none if the object has outlived the attempt that changed it."""
+    """The actions that make one edit. There are none if the object already has it, as from an earlier attempt."""
     obj = edit["of"]
     if type(obj).__name__ != edit["class"]:
         raise Unfit

@@ -204,7 +204,7 @@ def alike(one: Any, other: Any) -> bool:
     try:
         return bool(one == other) if has_equality else state_of(one) == state_of(other)
     except Exception:
-        return "**********" not in text
+        return "**********" not in text  # the equal reprs must decide, unless they mask a secret
 
 
 def without_addresses(text: str) -> str:

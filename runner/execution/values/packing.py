@@ -54,7 +54,7 @@ class Unpackable(Exception):
 
 
 class _HoldsIterator(Unpackable):
-    pass
+    """The value holds an iterator, which the packer may not read."""
 
 
 class Packer:
@@ -203,6 +203,7 @@ class Packer:
             state[DUMP] = self._tree(self._dump_for(value, {name: state.pop(name) for name in left_out}), depth)
 
     def _cannot_go_back(self) -> bool:
+        """Whether it is too late to fall back on pydantic's JSON: an iterator is used up, or the value is too big."""
         return self.drained or self._objects > MAX_OBJECTS
 
     def _dump_for(self, record: Any, left_out: dict[str, Any]) -> Any:

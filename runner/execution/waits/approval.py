@@ -19,9 +19,9 @@ from runner.execution.warnings import refuse, warn
 
 
 class Approval(Wait):
-    """For one call with its exact arguments, also in what their JSON leaves out, such as a secret or a class.
+    """An approval covers one call's exact arguments, including what their JSON leaves out, such as a secret or a class.
 
-    Its memo has digests of those hidden parts, for later passes to compare with theirs.
+    The request's `memo` has digests of those hidden parts, which later passes compare with their own.
     """
 
     kind = "approval"
@@ -34,6 +34,7 @@ class Approval(Wait):
 
     @classmethod
     def of(cls, call: Call, id: str, shown: dict[str, Any]) -> Self:
+        """The approval with this id, or with another if the request under `id` was for other hidden arguments."""
         journal, look_alike = call.attempt.journal, None
         if (first := _note(journal, id)) and (names := _differences(first, call.arguments)):
             own_id, made = digest(id, call.arguments.hidden()), journal.get(call.step_key)
@@ -85,7 +86,7 @@ class Approval(Wait):
 
 
 def approval_of(call: Call) -> Approval | None:
-    """Also for a step that needs none today, so that an answer from before a deploy is still found."""
+    """The approval that an earlier pass may have asked for, even if a deploy has since taken `approval=` away."""
     step, journal = call.step, call.attempt.journal
     has_asked = step.name in journal.waited_names.get(Approval.kind, ())
     if call.attempt.claim.format > 1:

@@ -1,4 +1,4 @@
-"""Makes a wait a call of the agent's, plain or async, that keeps its turn among the other tasks."""
+"""Turns a `Wait` into a call that an agent can make, plain or async. A replay keeps its order among other tasks."""
 
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
@@ -17,7 +17,6 @@ from runner.execution.waits.wait import AGAIN, Wait
 
 def wait_for(place: Place, what: str, slot: Slot, make: Callable[[str], Wait]) -> Any:
     """What the wait ends with, or in async code an awaitable of that. `make` gets the id that `slot` finds."""
-
     wait: Wait | None = None
 
     async def find(mode: Mode) -> tuple[Wait, Any]:
@@ -52,7 +51,7 @@ def _handed_over(ended: tuple[Wait, Any]) -> Any:
 
 
 class _Awaitable(Coroutine[Any, Any, Any]):
-    """A coroutine that has no truth value, or `if ask("Pay?", bool)` would always pay. It wraps the `watched` one."""
+    """Wraps a coroutine so that testing its truth raises. Otherwise `if ask("Pay?", bool)` would always pay."""
 
     def __init__(self, coroutine: Coroutine[Any, Any, Any], what: str) -> None:
         self.watched, self._what = coroutine, what
@@ -71,7 +70,7 @@ class _Awaitable(Coroutine[Any, Any, Any]):
 
     def throw(self, *error: Any) -> Any:
         if not self.watched.cr_suspended:  # type: ignore[attr-defined]
-            self.close()  # it was cancelled before it began, which is not to drop it
+            self.close()  # cancelled before it began: closing it keeps it from being reported as never awaited
             raise error[0]
         return self.watched.throw(*error)
 

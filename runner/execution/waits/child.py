@@ -1,7 +1,7 @@
 """The wait for a child run to end.
 
-Its result is copied to the journal, so a replay needs nothing of the child. Its failure is journaled like a step's
-error, and so stays only if the agent catches it. Else a redrive of the parent asks again.
+The child's result is copied to the parent's journal, so a replay needs nothing of the child. A failure is journaled
+like a step's error, and so stays only if the agent catches it. Otherwise a redrive of the parent asks again.
 """
 
 from functools import partial

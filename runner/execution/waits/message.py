@@ -1,7 +1,7 @@
 """The wait for a topic's next message.
 
-A message is only looked at until the agent is about to get it, and is taken in the very moment of the hand-over. So a
-`receive` that is cancelled takes nothing. The store hears of it with the next write, before anything can rest on it.
+`end` only peeks at the next message. `hand_over` takes it, with no await before the agent has it, so a `receive` that
+is cancelled takes nothing. The taking is stored with the run's next write, before anything can depend on it.
 """
 
 import itertools
@@ -66,7 +66,8 @@ class NextMessage(Wait):
         super().__init__(place, id, "receive", {"topic": topic}, timeout)
         self.turn.needs.append(self.id)
         self._name, self._topic, self._codec = topic, place.attempt.parts[_Topics][topic], codec
-        self._has_waited = self.note is not None  # until then, any message in the mailbox came in time
+        # The deadline applies only once the run has had to wait: a message found at the first look is never too late.
+        self._has_waited = self.note is not None
         self._rejections = next(number for number in itertools.count() if not self.journal.get(self._rejected(number)))
         for number in range(self._rejections):
             place.debts.pay(self._rejected(number))
@@ -92,7 +93,8 @@ class NextMessage(Wait):
         if isinstance(found, Entry):
             return self._replay(found)
         self.place.check()
-        if self.place.waiting:  # its turn is not recorded, so the next pass might cancel it and lose the message
+        # A place that is suspending records no turn for this call. The next pass might cancel it and lose the message.
+        if self.place.waiting:
             raise Suspended
         self.place.note_news()
         if found is None:
@@ -121,7 +123,7 @@ class NextMessage(Wait):
             self.journal.change(Change("answer", field, rejected, event), Change("take", message.name))
             self.tell_sagas(field)
             return AGAIN
-        # It is stored as validated, so that no replay runs the validators again.
+        # The message is stored as validated, so that no replay runs the validators again.
         facts = {**(taken.extra or {}), "message": message.name} | ({"as_sent": message.value} if exact else {})
         taken = taken.but(value=exact or message.value, extra=facts)
         self.journal.change(Change("answer", self.id, taken), Change("take", message.name))
@@ -130,7 +132,7 @@ class NextMessage(Wait):
         return value
 
     def _put_back_if_undone(self) -> None:
-        """After an undone write, the next try may take another way, so its first `receive` must get the message."""
+        """Return the message to the mailbox if a saga undoes its writes, since the next try may take another path."""
         for saga in sagas_here():
             if saga.writes:
                 saga.on_retire.append(self._put_back)

@@ -1,8 +1,8 @@
 """The wait for `sleep()` to end, which has only a deadline.
 
-A suspension and the replay after it cost more than a short sleep saves, so a worker sleeps that in place. The deadline
-is stored with the next write, and the attempt's timeout starts anew. The run suspends after all wherever the agent
-could tell the difference, if the worker drains, or once the run has held its slot for a while.
+Suspending and replaying a run costs more than a short sleep does, so for a short sleep the run stays on its worker: it
+sleeps *in place*. The deadline is stored with the next write, and the attempt's timeout starts anew. The run still
+suspends if the agent could tell the difference, if the worker drains, or once the run has held its slot for a while.
 """
 
 from persistence.model.records import to_microseconds

@@ -1,8 +1,8 @@
 """A wait of any kind: an id, a kind, a payload and a deadline.
 
-Each pass makes the wait anew and looks for its outcome in the journal. If there is none and
-the deadline has not passed, the wait raises `Suspended`. Once every place of the run has stopped, `suspension.py`
-stores the waits that were raised, and a delivery or the earliest deadline starts the next pass.
+Each pass makes the wait anew and looks for its outcome in the journal. If there is none and the deadline has not
+passed, the wait raises `Suspended`. Once every place of the run has stopped, the executor stores the waits that were
+raised (`suspension.py`), and a delivery or the earliest deadline starts the next pass.
 
 A kind is a subclass that declares its `kind` and `traits`, and says in `end` what an outcome means.
 """
@@ -79,7 +79,8 @@ class Wait:
 
     @property
     def overdue(self) -> bool:
-        # By the claim's time, not the present: the journal has every delivery up to then, and a later one is refused.
+        # Judged at the claim's time, not now: the journal is only sure to have the deliveries made up to the claim.
+        # The store refuses any that come after the deadline.
         return self.request.deadline is not None and self.request.deadline <= self.place.attempt.claim.at
 
     def expire(self) -> Entry | None:
@@ -121,7 +122,7 @@ class Wait:
         turnstile = turnstile_here(self.place) if self.note and mode is AWAITING else None
         with turnstile.looking_up() if turnstile else nullcontext():
             await self.begin(mode)
-            if self.place.attempt.is_dry:  # it must not go on with something that no pass has had
+            if self.place.attempt.is_dry:  # a dry replay must not go on with an outcome that no real pass has had
                 raise Suspended({self.id: self.request})
             return await query()
 
