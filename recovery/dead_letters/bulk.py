@@ -87,7 +87,7 @@ class Bulk:
             resends = count()
 
             def call() -> list[str]:
-                resent = next(resends) > 0
+                resent = next(resends) > 0 and not self._order.dry_run
                 # A purged run keeps no receipt, so after a lost reply a missing run counts as purged by the first try.
                 return ["" if resent and why == "missing" else why for why in store.purge_each(letters, self._order)]
 
