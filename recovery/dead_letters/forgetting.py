@@ -63,10 +63,8 @@ class Forgetting:
         if (self._names & writes).difference(chosen.values()):
             return None
         order = replace(order, audit={"steps": sorted(set(chosen.values())), **order.audit})
-        fields, forget = (
-            [(field, forgettable[field]) for field in chosen],
-            partial(self._persister.shards.of_run(letter.run_id).forget, letter, action=order),
-        )
+        fields = [(field, forgettable[field]) for field in chosen]
+        forget = partial(self._persister.shards.of_run(letter.run_id).forget, letter, action=order)
         batches = (fields[start : start + FIELDS_PER_CALL] for start in range(0, len(fields), FIELDS_PER_CALL))
         return sum(self._persister.retry_until_answered("forget steps", partial(forget, batch)) for batch in batches)
 

@@ -24,7 +24,7 @@ CAPACITY = 10_000
 PATIENCE_SECONDS = 1.0
 
 
-class _Line:
+class _CallQueue:
     """A thread that makes calls in order. A call that finds it full, or that raises, is counted and lost."""
 
     def __init__(self, name: str) -> None:
@@ -57,31 +57,31 @@ class _Line:
                 losses.count("contained")
 
 
-class _Lines(NamedTuple):
-    starts: _Line
-    ends: _Line
+class _Queues(NamedTuple):
+    starts: _CallQueue
+    ends: _CallQueue
 
 
-_lines_lock = threading.Lock()
+_queues_lock = threading.Lock()
 
 
-def _lines() -> _Lines:
-    with _lines_lock:
-        return _start_lines()
+def _queues() -> _Queues:
+    with _queues_lock:
+        return _start_queues()
 
 
 @cache
-def _start_lines() -> _Lines:
+def _start_queues() -> _Queues:
     atexit.register(flush)  # after the provider's own exit hook, and so it runs before that
-    return _Lines(_Line("runner-span-starts"), _Line("runner-span-ends"))
+    return _Queues(_CallQueue("runner-span-starts"), _CallQueue("runner-span-ends"))
 
 
-os.register_at_fork(after_in_child=_start_lines.cache_clear)
+os.register_at_fork(after_in_child=_start_queues.cache_clear)
 
 
 def flush() -> None:
-    for line in _lines():
-        line.flush()
+    for calls in _queues():
+        calls.flush()
 
 
 class QueuedSpan(Span):
@@ -91,9 +91,9 @@ class QueuedSpan(Span):
         self._span: Span = INVALID_SPAN
         self._parent = parent
         self._started = threading.Event()
-        self._lines = _lines()
+        self._queues = _queues()
         context = contextvars.copy_context()  # a processor may read the run's context variables
-        if not self._lines.starts.post(partial(context.run, self._start, start, time.time_ns())):
+        if not self._queues.starts.post(partial(context.run, self._start, start, time.time_ns())):
             self._started.set()
 
     def _start(self, start: Callable[[int], Span], at: int) -> None:
@@ -109,11 +109,11 @@ class QueuedSpan(Span):
         return self._parent.so_far() if isinstance(self._parent, QueuedSpan) else self._parent
 
     def _awaited(self) -> Span:
-        self._lines.starts.wait_for(self._started)
+        self._queues.starts.wait_for(self._started)
         return self.so_far()
 
     def _post(self, method: str, *args: Any, **kwargs: Any) -> None:
-        self._lines.starts.post(lambda: getattr(self._span, method)(*args, **kwargs))
+        self._queues.starts.post(lambda: getattr(self._span, method)(*args, **kwargs))
 
     def get_span_context(self) -> SpanContext:
         return self._awaited().get_span_context()
@@ -129,7 +129,7 @@ class QueuedSpan(Span):
 
     def end(self, end_time: int | None = None) -> None:
         at = end_time or time.time_ns()
-        self._lines.starts.post(lambda: self._lines.ends.post(partial(self._span.end, at)))
+        self._queues.starts.post(lambda: self._queues.ends.post(partial(self._span.end, at)))
 
     def set_attributes(self, attributes: Any) -> None:
         self._post("set_attributes", dict(attributes))

@@ -101,7 +101,7 @@ class Codec:
             return text, self._validate(text)
         if type(value) is self._scalar and (type(value) is not str or value.isascii()):
             return payload.encode(value, self._what), value
-        if self._keeps_plain_data and _is_plain(value):
+        if self._keeps_plain_data and _is_plain_json(value):
             try:
                 text = payload.encode(value, self._what)
                 if (again := self._validate(text)) == value:
@@ -316,7 +316,7 @@ def resolve(fn: Callable[..., Any], annotation: Any, what: str) -> Any:
         raise NameError(f"{what} has a type that cannot be found: {error}. {_IMPORT_REMEDY}") from None
 
 
-def _is_plain(value: Any, depth: int = 0) -> bool:
+def _is_plain_json(value: Any, depth: int = 0) -> bool:
     """Whether a value is made of JSON's types only."""
     if type(value) is dict:
         for key in value:
@@ -326,6 +326,6 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
     elif type(value) is not list:
         return type(value) in SCALARS
     for item in value:
-        if type(item) not in SCALARS and not (depth < payload.MAX_NESTING and _is_plain(item, depth + 1)):
+        if type(item) not in SCALARS and not (depth < payload.MAX_NESTING and _is_plain_json(item, depth + 1)):
             return False
     return True

@@ -78,12 +78,12 @@ def migrate(cls: type, layout: Layout, stored: dict[str, Any], dumped: Any, lose
             state[key] = value
     removed = {name: value for name, value in removed.items() if name[0] != PRIVATE}
 
-    stale = [name for name, field in fields.items() if not _holds(state, name, field, digests)]
+    stale = [name for name, field in fields.items() if not _still_fits(state, name, field, digests)]
     made = _made_anew(cls, state | removed, dumped) if stale or dumped is not None else {}
     before = state.copy()
     for name in stale:
         try:
-            state[name] = made[name] if name in made else _mended(state, name, fields[name])
+            state[name] = made[name] if name in made else _converted_or_default(state, name, fields[name])
         except Unfit as error:
             raise Unfit(f"{name}: {error}") from None
     if dumped is None:
@@ -107,7 +107,7 @@ def _check_added(cls: type, kept: State, added: State, removed: State, made: Sta
     lost = [name for name, old in removed.items() if not any(_carries(old, new) for new in added.values())]
     for name, value in added.items():
         field, where = fields[name], f"{cls.__name__}.{name.removeprefix(PRIVATE)}"
-        is_default = not field.required and (field.draws or alike(value, _mended(kept, name, field)))
+        is_default = not field.required and (field.draws or alike(value, _converted_or_default(kept, name, field)))
         is_derived = hooks.after or not (is_default or any(_carries(old, value) for old in removed.values()))
         if lost and name[0] != PRIVATE and (is_default or name in hooks.converted):
             lose(f"has the field {lost[0]}, and not {where}. If that is its new name, give it a validation alias.")
@@ -124,7 +124,7 @@ def _carries(old: Any, new: Any) -> bool:
     return False
 
 
-def _holds(state: dict[str, Any], name: str, field: Field, digests: dict[str, str]) -> bool:
+def _still_fits(state: dict[str, Any], name: str, field: Field, digests: dict[str, str]) -> bool:
     """Whether the state has a value for the field that still fits it."""
     return name in state and (digests.get(name) == field.shape.digest or fits(state[name], field.shape))
 
@@ -140,7 +140,7 @@ def _made_anew(cls: type, state: dict[str, Any], dumped: Any) -> dict[str, Any]:
     return {}
 
 
-def _mended(state: dict[str, Any], name: str, field: Field) -> Any:
+def _converted_or_default(state: dict[str, Any], name: str, field: Field) -> Any:
     if name in state:
         return convert(state[name], field.shape, by_name=True)
     if field.required:

@@ -97,7 +97,7 @@ class Watch:
                     continue
                 if one.has_traits():
                     now = state_of(one.obj)
-                    for key in filter(partial(_is_seen, one), _changed_keys(one.before, now)):
+                    for key in filter(partial(_is_watched_key, one), _changed_keys(one.before, now)):
                         names[one.name_of(key)] = not one.level and is_plain(type(now.get(key)))
                 else:
                     names[one.attribute()] = not one.level
@@ -192,7 +192,7 @@ def _survey(root: Any, allowance: float = inf, largest: float = inf, levels: int
             continue  # a flat dict, such as a message or a row, of which there may be thousands
         if kind != "set" and type(before) is not bytes and allowance > 0:
             for key, item in enumerate(before) if kind == "items" else before.items():
-                if type(item) in SCALARS or id(item) in seen or (one.level and not _is_seen(one, key)):
+                if type(item) in SCALARS or id(item) in seen or (one.level and not _is_watched_key(one, key)):
                     continue
                 if inner := _kind(type(item)):
                     found.append(seen.setdefault(id(item), _Seen(item, inner, one, key, one.level)))
@@ -201,7 +201,7 @@ def _survey(root: Any, allowance: float = inf, largest: float = inf, levels: int
     return seen
 
 
-def _is_seen(one: _Seen, key: Any) -> bool:
+def _is_watched_key(one: _Seen, key: Any) -> bool:
     """False for the private attributes of an object in `self`, which are no traits."""
     return not (one.level and one.kind == "object" and key.startswith("_"))
 
@@ -250,7 +250,7 @@ def _edit_of_keys(one: _Seen, before: dict[Any, Any], now: dict[Any, Any]) -> Ed
     keys = _changed_keys(before, now)
     if one.kind == "object":  # a client that a method makes on first use is made again when it is needed
         keys = [key for key in keys if is_plain(type(now.get(key, before.get(key))))]
-    rows = [[key, _mark(before.get(key, _ABSENT)), *([now[key]] if key in now else [])] for key in keys]
+    rows = [[key, _fingerprint(before.get(key, _ABSENT)), *([now[key]] if key in now else [])] for key in keys]
     edit: Edit = {"keys": rows} if rows else {}
     if one.kind == "mapping" and list(now) != [key for key in before | now if key in now]:
         edit["order"] = list(now)
@@ -267,7 +267,7 @@ def _same(one: Any, other: Any) -> bool:
     return one is other or (type(one) is type(other) and type(one) in (str, int, bytes) and one == other)
 
 
-def _mark(value: Any) -> str:
+def _fingerprint(value: Any) -> str:
     """A fingerprint by which a replay checks that it has the value that the step replaced.
 
     Without that check, a counter that has since gone on would be set back.
@@ -354,9 +354,9 @@ def _plan_for_keys(obj: Any, kind: str, edit: Edit) -> Actions:
     assign = obj.__setitem__ if kind == "mapping" else partial(put, obj)
     delete = obj.__delitem__ if kind == "mapping" else partial(drop, obj)
     actions: Actions = []
-    for key, mark, *values in edit.get("keys", ()):
+    for key, fingerprint, *values in edit.get("keys", ()):
         old, new = content.get(key, _ABSENT), values[0] if values else _ABSENT
-        if _mark(old) == mark:
+        if _fingerprint(old) == fingerprint:
             actions.append(partial(delete, key) if new is _ABSENT else partial(assign, key, new))
             content[key] = new
         elif type(old) is not type(new) or old != new:

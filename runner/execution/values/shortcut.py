@@ -36,8 +36,6 @@ Take = Callable[[Any, Tags, int], tuple[Any, Any]]  # takes a value and its dept
 class _Unusual(Exception):
     """The value needs the long way, through `fitting`, `packing` and `unpacking`."""
 
-    pass
-
 
 class Shortcut:
     """The shortcut for one annotation. `exact` is as for `fitting.fit`."""

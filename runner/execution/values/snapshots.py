@@ -51,9 +51,9 @@ class Portrait(NamedTuple):
     hidden: str | None  # a digest of what the snapshot leaves out, then `+` and a digest of the secrets, if any
 
 
-def snapshot(value: Any, what: str, depth: int = 0) -> Any:
+def snapshot(value: Any, what: str) -> Any:
     """A copy of `value` in JSON's types that is equal for equal values, in any process."""
-    return _snapshot(value, what, depth, [])
+    return _snapshot(value, what, 0, [])
 
 
 def portray(value: Any, what: str) -> Portrait:

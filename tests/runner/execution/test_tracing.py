@@ -42,7 +42,7 @@ def tracing(monkeypatch):
     made = Tracing()
     monkeypatch.setattr(trace, "get_tracer_provider", lambda: made.provider)
     monkeypatch.setattr(queued_span, "PATIENCE_SECONDS", 60)
-    monkeypatch.setattr(queued_span, "_start_lines", cache(queued_span._start_lines.__wrapped__))
+    monkeypatch.setattr(queued_span, "_start_queues", cache(queued_span._start_queues.__wrapped__))
     return made
 
 
