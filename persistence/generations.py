@@ -29,6 +29,7 @@ class Generations:
 
     def start_over(self, lease: Lease, receipt: str, next: NextGeneration, changes: Sequence[Change]) -> Verdict:
         owner = {"run_id": lease.run_id, "token": lease.token}
+        vault = self._scripts.vault(lease.run_id)
         rows = send_all_but_last_batch(self._scripts, lease, changes)
         if next.keyed_writes:
             # The copies go ahead, in batches. They are of no effect while the journal still has the entries.
@@ -39,10 +40,10 @@ class Generations:
         verdict: Verdict = self._scripts.call(
             "start_over_if_owner",
             receipt=receipt,
-            input=to_stored(self._scripts.vault(lease.run_id), next.input),
+            input=to_stored(vault, next.input),
             named=_RUN_ID.findall(next.input),
             changes=rows,
-            carried=[as_row(self._scripts.vault(lease.run_id), change) for change in next.carried],
+            carried=[as_row(vault, change) for change in next.carried],
             **owner,
         ).verdict
         return verdict

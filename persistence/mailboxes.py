@@ -44,9 +44,8 @@ class Mailboxes:
 
     def send(self, posting: Posting, key: str, key_and_message: str) -> None:
         """The last two are digests. They may be one receipt."""
-        terms = {"run_id": posting.to, "key": key, "key_and_message": key_and_message} | posting.arguments(
-            self._scripts
-        )
+        terms = {"run_id": posting.to, "key": key, "key_and_message": key_and_message}
+        terms |= posting.arguments(self._scripts)
         _check(posting, self._scripts.call_replicated("send_if_unfinished", self._replicas, **terms))
 
     def send_from(self, lease: Lease, posting: Posting, changes: Sequence[Change]) -> Verdict:

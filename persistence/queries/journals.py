@@ -80,10 +80,10 @@ class JournalQueries:
         journal, vault = self.scan(key, values=False), self._vault(run_id)
         entries = [readable(vault, field, text) for field, text in journal.items() if not field.startswith(PREFIX)]
         entries += (readable(vault, field, text, state) for field, text in fences.items() if field not in journal)
-        pieces = _pieces_in(self._vault(run_id), journal)
+        pieces = _pieces_in(vault, journal)
         if pieces.lacks(entry.piece for entry in entries if entry.piece):
             # A scan of a journal that grows can meet a new entry and miss its piece. The next scan has it.
-            pieces = _pieces_in(self._vault(run_id), self.scan(key, values=False))
+            pieces = _pieces_in(vault, self.scan(key, values=False))
         steps = (pieces.attach(entry).as_step() for entry in entries)
         # A write that failed has two entries with one start, and a hash gives them in any order.
         return sorted(steps, key=lambda step: (step.started_at, step.finished_at is not None))

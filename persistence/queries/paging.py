@@ -34,8 +34,8 @@ class Row(NamedTuple):
 def walk(
     scripts: Scripts,
     index: str,
-    fields: Sequence[str] = SUMMARY_FIELDS,
-    scores: Scores = ALL_SCORES,
+    fields: Sequence[str],
+    scores: Scores,
     *,
     ascending: bool = False,
     beside: int = 1,

@@ -127,7 +127,6 @@ class _Hub:
         self._due: dict[Watch, None] = {}  # to be read for, in order
         self._read_is_due = asyncio.Event()
         self._stop_is_due = asyncio.Event()
-        self._tasks: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
         try:
@@ -173,9 +172,9 @@ class _Hub:
     async def _serve(self) -> None:
         async with asyncio.TaskGroup() as group:
             jobs = self._subscriber.run(), self._read(), self._recheck(), self._linger()
-            self._tasks = [group.create_task(job) for job in jobs]
+            tasks = [group.create_task(job) for job in jobs]
             await self._stop_is_due.wait()
-            for task in self._tasks:
+            for task in tasks:
                 task.cancel()
 
     async def _recheck(self) -> None:
@@ -247,7 +246,8 @@ class _Hub:
         try:
             pages, is_pushed = await call_async(partial(read_pages, self._scripts, readers), interruptible=True)
         except StoreUnavailable as error:
-            return await self._wait_out(error, batch)
+            await self._wait_out(error, batch)
+            return
         for watch in batch[len(pages) :]:  # the reply was full
             self._mark_stale(watch)
         served = list(zip(batch, pages, strict=False))
@@ -257,7 +257,7 @@ class _Hub:
                 watch.stale = True
             elif self._subscriber.is_down or not is_pushed:
                 self._poll_later(watch, had_news=bool(page.texts))
-        return _hand_over([(watch, page) for watch, page in served if watch.is_news(page)])
+        _hand_over([(watch, page) for watch, page in served if watch.is_news(page)])
 
     def _poll_later(self, watch: Watch, *, had_news: bool) -> None:
         if watch.poll:

@@ -16,8 +16,8 @@ from persistence.store import Store
 CALLS_AT_ONCE = 100
 
 
-def relay(source: Store, target: Store) -> bool:
-    """Return once the calls that `source` had for `target` are made. False if it had none."""
+def relay(source: Store, target: Store) -> None:
+    """Return once the calls that `source` had for `target` are made."""
     # Each side waits for its replicas, or a failover could undo one half of a call.
     replicas, shard, left = source.arrival_replicas, target.shard.number, None
     while left is None or left > 0:
@@ -30,7 +30,6 @@ def relay(source: Store, target: Store) -> bool:
         if errors := [answer for _, answer in made.answers if answer.startswith("error ")]:
             raise StoreRefused(f"Redis at {target.connection.address} failed in a call from another shard: {errors[0]}")
         left = (count if left is None else left) - len(calls)
-    return left is not None
 
 
 def targets_of(shards: Shards, source: Store) -> list[Store]:
