@@ -46,7 +46,7 @@ class Mailboxes:
         """The last two are digests. They may be one receipt."""
         terms = {"run_id": posting.to, "key": key, "key_and_message": key_and_message}
         terms |= posting.arguments(self._scripts)
-        _check(posting, self._scripts.call_replicated("send_if_unfinished", self._replicas, **terms))
+        _raise_if_refused(posting, self._scripts.call_replicated("send_if_unfinished", self._replicas, **terms))
 
     def send_from(self, lease: Lease, posting: Posting, changes: Sequence[Change]) -> Verdict:
         """The last of the changes is the sender's journal entry."""
@@ -55,7 +55,7 @@ class Mailboxes:
         reply = self._scripts.call_replicated(
             "send_if_owner", self._replicas, to=posting.to, changes=rows, **owner, **posting.arguments(self._scripts)
         )
-        return _check(posting, reply)
+        return _raise_if_refused(posting, reply)
 
     def next_messages(self, run_id: str, topic: str, after: str) -> list[StoredMessage]:
         """A page of them. `after` is a message's name, or ""."""
@@ -64,7 +64,7 @@ class Mailboxes:
         return [StoredMessage.decode(self._scripts.vault(run_id), name, text) for name, text in reply.messages]
 
 
-def _check(posting: Posting, reply: Any) -> Verdict:
+def _raise_if_refused(posting: Posting, reply: Any) -> Verdict:
     verdict: Verdict = reply.verdict
     if verdict is Verdict.MISSING:
         raise RunNotFound(posting.to)

@@ -59,7 +59,7 @@ class Rekeying:
             lacking |= needed
             return Rekeyed.UNCHANGED
         holders = [holder for holder in holders if holder.key in found.existing]
-        holders += (_Holder(key, _entry) for key in found.earlier_journals)
+        holders += (_Holder(key, _reseal_entry) for key in found.earlier_journals)
         outcomes = {self._rewrite(self._scripts.vault(run_id), holder, lacking, run_id) for holder in holders}
         if Rekeyed.BUSY in outcomes:
             return Rekeyed.BUSY
@@ -69,10 +69,12 @@ class Rekeying:
         return Rekeyed.BUSY if verdict is Verdict.REFUSED else Rekeyed.REWRITTEN
 
     def schedule(self, name: str, lacking: set[str]) -> Rekeyed:
-        return self._rewrite(self._scripts.vault(name), _Holder(self._keys.schedule + name, _record_field), lacking)
+        return self._rewrite(
+            self._scripts.vault(name), _Holder(self._keys.schedule + name, _reseal_record_field), lacking
+        )
 
     def pauses(self, lacking: set[str]) -> Rekeyed:
-        return self._rewrite(self._scripts.vault(NOBODY), _Holder(self._keys.pauses, _pause), lacking)
+        return self._rewrite(self._scripts.vault(NOBODY), _Holder(self._keys.pauses, _reseal_pause), lacking)
 
     def events(self, lacking: set[str]) -> Rekeyed:
         """Rewrite the events that the stream of all events has whole: those of no run, of removals, and of format 1."""
@@ -93,14 +95,14 @@ class Rekeying:
     def _holders_of(self, run_id: str) -> list[_Holder]:
         keys = self._keys
         return [
-            _Holder(keys.run + run_id, _record_field),
-            *(_Holder(prefix + run_id, _entry) for prefix in (keys.journal, keys.requests, keys.kept)),
-            _Holder(keys.fences + run_id, _fence),
-            _Holder(keys.mailbox + run_id, _after_first_line, counter="unread_bytes"),
-            _Holder(keys.endings + run_id, _ending),
-            _Holder(keys.history + run_id, _event, is_list=True),
-            _Holder(keys.output + run_id, _stream_item, is_list=True, counter="output_bytes"),
-            _Holder(keys.generations + run_id, _after_first_line, is_list=True),
+            _Holder(keys.run + run_id, _reseal_record_field),
+            *(_Holder(prefix + run_id, _reseal_entry) for prefix in (keys.journal, keys.requests, keys.kept)),
+            _Holder(keys.fences + run_id, _reseal_fence),
+            _Holder(keys.mailbox + run_id, _reseal_after_first_line, counter="unread_bytes"),
+            _Holder(keys.endings + run_id, _reseal_ending),
+            _Holder(keys.history + run_id, _reseal_event, is_list=True),
+            _Holder(keys.output + run_id, _reseal_stream_item, is_list=True, counter="output_bytes"),
+            _Holder(keys.generations + run_id, _reseal_after_first_line, is_list=True),
         ]
 
     def _rewrite(self, vault: Vault, holder: _Holder, lacking: set[str], run_id: str = "") -> Rekeyed:
@@ -140,7 +142,7 @@ def _skipping_unreadable(lacking: set[str]) -> Iterator[None]:
         pass
 
 
-def _record_field(vault: Vault, field: str, text: str) -> str:
+def _reseal_record_field(vault: Vault, field: str, text: str) -> str:
     if field in ("input", "result", "traceback"):
         return vault.reseal(text)
     if field == "failure" or field.startswith("cause:"):
@@ -149,33 +151,33 @@ def _record_field(vault: Vault, field: str, text: str) -> str:
     return f"{outline}\n{reseal_rest(vault, rest)}" if field == "undo_order" and rest else text
 
 
-def _entry(vault: Vault, _: str, text: str) -> str:
+def _reseal_entry(vault: Vault, _: str, text: str) -> str:
     return "\n".join(map(vault.reseal, text.split("\n", 1)))
 
 
-def _fence(vault: Vault, step_key: str, text: str) -> str:
+def _reseal_fence(vault: Vault, step_key: str, text: str) -> str:
     token, _, entry = text.partition(" ")
-    return f"{token} {_entry(vault, step_key, entry)}"
+    return f"{token} {_reseal_entry(vault, step_key, entry)}"
 
 
-def _after_first_line(vault: Vault, _: str, text: str) -> str:
+def _reseal_after_first_line(vault: Vault, _: str, text: str) -> str:
     first_line, line_break, rest = text.partition("\n")
     return first_line + line_break + vault.reseal(rest)
 
 
-def _ending(vault: Vault, child_id: str, text: str) -> str:
+def _reseal_ending(vault: Vault, child_id: str, text: str) -> str:
     status, _, rest = text.partition("\n")
-    return f"{status}\n{_after_first_line(Vault(child_id, vault.keyring), child_id, rest)}"
+    return f"{status}\n{_reseal_after_first_line(Vault(child_id, vault.keyring), child_id, rest)}"
 
 
-def _event(vault: Vault, _: str, text: str) -> str:
+def _reseal_event(vault: Vault, _: str, text: str) -> str:
     return reseal_object(vault, text)
 
 
-def _stream_item(vault: Vault, place: str, text: str) -> str:
-    return _after_first_line(vault, place, text) if text.startswith("value ") else text
+def _reseal_stream_item(vault: Vault, place: str, text: str) -> str:
+    return _reseal_after_first_line(vault, place, text) if text.startswith("value ") else text
 
 
-def _pause(vault: Vault, _: str, text: str) -> str:
+def _reseal_pause(vault: Vault, _: str, text: str) -> str:
     since, space, audit = text.partition(" ")
     return since + space + reseal_object(vault, audit) if space else text

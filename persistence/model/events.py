@@ -17,9 +17,9 @@ from persistence.model.records import Event, Failure
 LONGEST_OUTLINED_NAME = 200
 
 # Any other field counts as users' data, so that a new kind of event is private until it is listed here.
-_NAMES = {"by", "event_name", "request", "service", "step", "step_key"}
-_RUNNERS_OWN = {"applied", "fan_out_index", "for", "outcome", "reason", "request_kind", "retry_in"}
-_OF_SCRIPTS = {
+_NAME_FIELDS = {"by", "event_name", "request", "service", "step", "step_key"}
+_PLAIN_FIELDS = {"applied", "fan_out_index", "for", "outcome", "reason", "request_kind", "retry_in"}
+_SCRIPT_FIELDS = {
     "at",
     "attempt",
     "child",
@@ -33,7 +33,7 @@ _OF_SCRIPTS = {
     "resolved_as",
     "worker",
 }
-_FAILURES = {"caught_exception", "cause"}
+_FAILURE_FIELDS = {"caught_exception", "cause"}
 
 _SHARED = "*"  # before a sealed part that is bound to no run, since one script gives it to many
 
@@ -46,7 +46,7 @@ def detail(vault: Vault, fields: Mapping[str, Any]) -> str:
     """
     outline = {name: _outline(name, value) for name, value in fields.items()}
     left_out = {name: value for name, value in fields.items() if value != outline[name]}
-    return f"{_members(outline)}\n{_sealed(vault, _members(left_out))}" if left_out else _members(outline)
+    return f"{_members(outline)}\n{_seal_rest(vault, _members(left_out))}" if left_out else _members(outline)
 
 
 def decode_event(vault: Vault, agent: str, text: str) -> Event:
@@ -74,7 +74,7 @@ def whole_object(vault: Vault, text: str) -> str:
     if SEALED not in text:
         return text
     outline, _, rest = text.removesuffix("}").partition("\n")
-    return f"{outline}{_opened(vault, rest)}}}"
+    return f"{outline}{_open_rest(vault, rest)}}}"
 
 
 def opened(vault: Vault, text: str, why_in: str = "unreadable") -> str:
@@ -96,14 +96,14 @@ def reseal_object(vault: Vault, text: str) -> str:
         return text
     if "chain" in fields:
         return _sealed_failure(vault, fields)
-    own = {name: fields.pop(name) for name in list(fields) if name in _OF_SCRIPTS}
+    own = {name: fields.pop(name) for name in list(fields) if name in _SCRIPT_FIELDS}
     rest = detail(vault, fields)
     return f"{{{(_members(own) + rest)[1:]}}}" if "\n" in rest else text
 
 
 def reseal_rest(vault: Vault, rest: str) -> str:
     """What follows an outline's line break, under the first key."""
-    return rest if vault.keyring.is_current(rest.removeprefix(_SHARED)) else _sealed(vault, _opened(vault, rest))
+    return rest if vault.keyring.is_current(rest.removeprefix(_SHARED)) else _seal_rest(vault, _open_rest(vault, rest))
 
 
 def outline_of_failure(failure: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,23 +111,23 @@ def outline_of_failure(failure: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _sealed_failure(vault: Vault, failure: dict[str, Any]) -> str:
-    return f"{compact(outline_of_failure(failure))[:-1]}\n{_sealed(vault, _members(failure))}}}"
+    return f"{compact(outline_of_failure(failure))[:-1]}\n{_seal_rest(vault, _members(failure))}}}"
 
 
-def _sealed(vault: Vault, members: str) -> str:
+def _seal_rest(vault: Vault, members: str) -> str:
     return vault.seal(members) if vault.owner or not vault.keyring.ids else _SHARED + vault.seal(members)
 
 
-def _opened(vault: Vault, rest: str) -> str:
+def _open_rest(vault: Vault, rest: str) -> str:
     return vault.shared.open(rest.removeprefix(_SHARED)) if rest.startswith(_SHARED) else vault.open(rest)
 
 
 def _outline(name: str, value: Any) -> Any:
-    if name in _RUNNERS_OWN:
+    if name in _PLAIN_FIELDS:
         return value
-    if name in _NAMES and isinstance(value, str):
+    if name in _NAME_FIELDS and isinstance(value, str):
         return value[:LONGEST_OUTLINED_NAME]
-    if name in _FAILURES and isinstance(value, Mapping):
+    if name in _FAILURE_FIELDS and isinstance(value, Mapping):
         return outline_of_failure(value)
     return next((kind() for kind in (str, list, dict) if isinstance(value, kind)), None)
 

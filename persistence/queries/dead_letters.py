@@ -37,7 +37,7 @@ class _Tally(NamedTuple):
     first_death: int | str
     last_death: int | str
     latest_run: str
-    its_failure: str  # as it is stored
+    latest_failure: str  # as it is stored
 
 
 @dataclass(frozen=True, slots=True)

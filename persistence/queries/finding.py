@@ -99,15 +99,15 @@ class Finder:
 
         found: Iterator[Row]
         if listing is None:
-            found = chain.from_iterable(self._looks(indexes, after, ascending, same_scores=True))
+            found = chain.from_iterable(self._intersect(indexes, after, ascending, same_scores=True))
         elif by_creation:
-            found = self._race(indexes[0], [listing, *indexes[1:]], after, ascending)
+            found = self._race_walks(indexes[0], [listing, *indexes[1:]], after, ascending)
         elif indexes == [Range(self._keys.runs)]:
-            found = chain.from_iterable(self._looks([listing], after, ascending))
+            found = chain.from_iterable(self._intersect([listing], after, ascending))
         elif sizes[listing] <= sizes[indexes[0]]:
-            found = chain.from_iterable(self._looks([listing, *indexes], after, ascending))
+            found = chain.from_iterable(self._intersect([listing, *indexes], after, ascending))
         else:
-            found = self._race(listing, indexes, after, ascending)
+            found = self._race_walks(listing, indexes, after, ascending)
         for row in with_records(self._scripts, found, ("status", *old, *fields)):
             if not row.record:
                 self._drop_purged(row.id, indexes)
@@ -152,9 +152,9 @@ class Finder:
         reply = self._scripts.read_on("count_ranges", ranges=ranges)
         return dict(zip(ranges, reply.counts, strict=True)), bool(reply.all_indexed)
 
-    def _race(self, listing: Range, indexes: list[Range], after: Place | None, ascending: bool) -> Iterator[Row]:
-        along_listing = self._looks([listing, *indexes], after, ascending)
-        along_index = self._looks([indexes[0], listing, *indexes[1:]], None, ascending, scored_by=2)
+    def _race_walks(self, listing: Range, indexes: list[Range], after: Place | None, ascending: bool) -> Iterator[Row]:
+        along_listing = self._intersect([listing, *indexes], after, ascending)
+        along_index = self._intersect([indexes[0], listing, *indexes[1:]], None, ascending, scored_by=2)
         gathered: list[Row] = []
         for rows in along_listing:
             yield from rows
@@ -165,7 +165,7 @@ class Finder:
                 return
             gathered += more
 
-    def _looks(
+    def _intersect(
         self,
         ranges: Sequence[Range],
         after: Place | None,

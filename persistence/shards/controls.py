@@ -111,12 +111,12 @@ def loads(shards: Shards, kind: str, names: Sequence[str]) -> list[Load]:
 
 def tenant_names(shards: Shards, skip: int, most: int) -> list[str]:
     """Tenants that have unsettled runs, those with the most first. No list has the idle ones."""
-    return _slice(shards, FlowQueries.busiest_tenants, skip, most, descending=True)
+    return _merged_slice(shards, FlowQueries.busiest_tenants, skip, most, descending=True)
 
 
 def schedule_names(shards: Shards, skip: int, most: int) -> list[str]:
     """The next to tick comes first."""
-    return _slice(shards, FlowQueries.next_schedules, skip, most, descending=False)
+    return _merged_slice(shards, FlowQueries.next_schedules, skip, most, descending=False)
 
 
 def schedule_count(shards: Shards) -> int:
@@ -125,12 +125,12 @@ def schedule_count(shards: Shards) -> int:
 
 def limited(shards: Shards, kind: str, cursor: int) -> Part[Load]:
     """The tenants or services that have a limit of their own."""
-    part = _part(shards, cursor, lambda flow, at: flow.limited(kind, at), lambda load: load.name)
+    part = _page_across_shards(shards, cursor, lambda flow, at: flow.limited(kind, at), lambda load: load.name)
     return part._replace(rows=[_with_all_reports(shards, kind, load) for load in sorted(part.rows, key=itemgetter(0))])
 
 
 def pauses(shards: Shards, cursor: int) -> Part[Pause]:
-    part = _part(shards, cursor, FlowQueries.pauses, lambda pause: pause.name)
+    part = _page_across_shards(shards, cursor, FlowQueries.pauses, lambda pause: pause.name)
     return part._replace(rows=sorted(part.rows, key=lambda pause: (pause.kind, pause.name)))
 
 
@@ -142,7 +142,7 @@ def _with_all_reports(shards: Shards, kind: str, load: Load) -> Load:
     return load._replace(limit=_joined([load.limit, *filter(None, copies)]))
 
 
-def _slice(
+def _merged_slice(
     shards: Shards,
     read: Callable[[FlowQueries, int, int], list[tuple[str, float]]],
     skip: int,
@@ -157,7 +157,7 @@ def _slice(
     return [name for name, _ in islice(merged, skip - start, skip - start + most)]
 
 
-def _part(
+def _page_across_shards(
     shards: Shards, cursor: int, read: Callable[[FlowQueries, int], Part[T]], name: Callable[[T], str]
 ) -> Part[T]:
     """Goes through the shards in turn, and leaves out copies. The cursor has a shard's number, and its own cursor."""

@@ -47,13 +47,13 @@ def finish_remote_steps(shards: Shards, run_id: str) -> None:
 
 def ending_of(shards: Shards, run_id: str, child_id: str) -> Ending | None:
     """None while the child is unsettled, has a write in doubt, or is about to be redriven."""
-    own, childs = shards.of_run(run_id), shards.of_run(child_id)
-    if (ending := own.children.ending(run_id, child_id)) is None or ending.status != "gone" or own is childs:
+    own, of_child = shards.of_run(run_id), shards.of_run(child_id)
+    if (ending := own.children.ending(run_id, child_id)) is None or ending.status != "gone" or own is of_child:
         return ending
-    relay(own, childs)  # a redrive may be on its way
-    if (ending := childs.children.ending(run_id, child_id)) is None or ending.status != "gone":
+    relay(own, of_child)  # a redrive may be on its way
+    if (ending := of_child.children.ending(run_id, child_id)) is None or ending.status != "gone":
         return ending
-    relay(childs, own)  # if it has expired, so may its ending
+    relay(of_child, own)  # if it has expired, so may its ending
     return own.children.ending(run_id, child_id)
 
 
