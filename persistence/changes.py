@@ -1,7 +1,7 @@
 """Sends an attempt's changes to its journal in scripts of a bounded size.
 
-Changes ride on the next transition, and usually there is one. But they pile up while Redis does not answer, or while an
-agent only catches errors. The older ones then go ahead in scripts of their own, and the transition takes the last.
+Changes ride on the next transition, which usually carries just one. But they pile up while Redis does not answer, or
+while an agent only catches errors. Older ones then go ahead in batches, and the transition takes the last batch.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ Row = tuple[str, str, str, str, str]
 
 
 def send_all_but_last_batch(scripts: Scripts, lease: Lease, changes: Sequence[Change]) -> list[Row]:
-    """Returns the rows for the transition itself. If the lease is lost, that will say so too."""
+    """Returns the rows for the transition itself. A lost lease is not reported here: the transition will find it."""
     vault = scripts.vault(lease.run_id)
     if len(changes) < 2:
         return [as_row(vault, change) for change in changes]
@@ -44,7 +44,10 @@ def as_row(vault: Vault, change: Change) -> Row:
 
 
 def in_batches(items: Iterable[tuple[T, int, bool]]) -> Iterator[list[T]]:
-    """At least one. Each item comes with its size in characters, and whether it must be in one batch with the next."""
+    """Yields at least one batch, which may be empty.
+
+    Each item comes with its size in characters, and whether it must be in one batch with the next item.
+    """
     batch: list[T] = []
     characters, may_cut = 0, False
     for item, size, with_next in items:

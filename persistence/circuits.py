@@ -40,7 +40,7 @@ class Circuits:
         return Passage(reply.passage)
 
     def report(self, lease: Lease, service: str, passage: Passage, trouble: Trouble | None) -> Verdict:
-        """REFUSED if the trouble is part of an outage that was known already."""
+        """Report a call's `trouble`, or with None its success. REFUSED if the trouble is part of a known outage."""
         call = {"run_id": lease.run_id, "token": lease.token, "service": service, "probing": passage is Passage.PROBE}
         vault = self._scripts.vault(lease.run_id)
         if trouble is None:
@@ -59,5 +59,5 @@ class Circuits:
         return Verdict(reply.verdict)
 
     def give_up_probe(self, lease: Lease, service: str) -> None:
-        """Let another call probe, if this run was to."""
+        """Let another call probe, if this attempt was chosen as the probe."""
         self._scripts.call("circuit_give_up_probe", token=lease.token, service=service)

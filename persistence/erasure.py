@@ -28,6 +28,8 @@ SCRUB_BYTES = 1024 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Order:
+    """What an operator asked of an erasure."""
+
     audit: dict[str, Any]
     cancel: bool = False
     force: bool = False
@@ -43,11 +45,14 @@ class Matching(NamedTuple):
 
 class Target(NamedTuple):
     run_id: str
-    children_up_to: str = ""  # the children that were created by then have been seen to
+    children_up_to: str = ""  # a time of creation: the run's children up to then have been handled already
 
 
 class Outcome(NamedTuple):
-    """`why` is "" for an erased run, "again" or "descend" for one that is to be sent again, or why it was skipped."""
+    """What became of one `Target`. `why` is "" if the run was erased, and else the reason for skipping it.
+
+    Two reasons ask for the run to be sent once more: "again" at once, and "descend" after its children.
+    """
 
     why: str
     children_up_to: str = ""
@@ -94,7 +99,7 @@ class Erasure:
         return [Outcome(*row) for row in reply.outcomes]
 
     def search_for(self, run_ids: Sequence[str]) -> None:
-        """For runs of another shard that are gone. The scrub does the searching."""
+        """Have the next scrub search this shard's keys for traces of these runs of other shards, which are gone."""
         self._scripts.call("search_for", ids=run_ids)
 
     def settings_of(self, tenant: str) -> tuple[bool, bool]:
@@ -103,7 +108,7 @@ class Erasure:
         return bool(reply.has_limit), bool(reply.is_paused)
 
     def drop_meters(self, tenant: str) -> None:
-        """Unless the tenant still has a run, or a limit of its own."""
+        """Drop the tenant's meters, unless it still has a run or a limit of its own."""
         self._scripts.call("drop_meters_if_no_run", tenant=tenant)
 
     def scrub_some(self) -> str | None:
@@ -131,6 +136,9 @@ class Erasure:
 
 
 def scrub_some(scripts: Scripts, *, attended: bool) -> str | None:
-    """Do a batch of the scrub. Returns a name for the pass that it belongs to, or None if nothing is left to scrub."""
+    """Do a batch of the scrub. Returns a name for the pass that it belongs to, or None if nothing is left to scrub.
+
+    `attended` says that the caller will see the scrub through, so that no sweep takes it over yet.
+    """
     reply = scripts.call("scrub", attended=attended, room=SCRUB_ENTRIES, bytes=SCRUB_BYTES)
     return None if reply.verdict is Verdict.MISSING else str(reply.pass_name)

@@ -14,13 +14,13 @@ from persistence.model.entries import Change, Lease
 from persistence.model.payload import to_stored
 from persistence.redis.scripts import Scripts, Verdict
 
-_RUN_ID = re.compile(r"\b[0-9a-f]{20}\b")
+_RUN_ID = re.compile(r"\b[0-9a-f]{20}\b")  # the endings of expired children stay only if the new input has their ids
 
 
 class NextGeneration(NamedTuple):
     input: str
-    carried: Sequence[Change]  # what its journal begins with
-    keyed_writes: Sequence[str]  # fields of the present journal
+    carried: Sequence[Change]  # what the new journal begins with
+    keyed_writes: Sequence[str]  # the fields of the present journal whose entries are kept for good
 
 
 class Generations:

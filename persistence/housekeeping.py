@@ -28,7 +28,7 @@ EVENTS_TRIMMED_PER_CALL = 5000
 class Lapsed:
     lease: Lease
     worker: str
-    worker_end: str  # how it ended, if its supervisor saw that
+    worker_end: str  # how the worker ended, if its supervisor saw that
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class Housekeeping:
 
     def uptime(self) -> float:
         """The seconds for which the server has surely been up; infinity if this user may not ask."""
-        if self._connection.in_cluster:  # where the shard may have come to a server that has long been up
+        if self._connection.in_cluster:  # the shard may have only just moved to a server that has long been up
             return 0
         with self._connection.reach() as client:
             try:

@@ -1,7 +1,8 @@
 """Writes that go on after their attempt has lost its run, by a cancel, a timeout or a lapsed lease.
 
 Such a write is in doubt, yet its worker may be alive and about to report. The run's record names that worker for as
-long as its heartbeat says so, to warn an operator. If the doubt is ended anyway, the report goes into the history.
+long as its heartbeat says so, to warn an operator. If someone resolves the write anyway, the worker's late report goes
+into the history.
 """
 
 import json
@@ -52,7 +53,7 @@ class LateWrites:
 
 
 def result_field(text: str) -> dict[str, Any]:
-    """A write's result, given as JSON, for an event. Of a long one it has only the start of that JSON."""
+    """A write's result, given as JSON, for an event. A long result is cut to the start of its JSON."""
     if len(text) > LONGEST_RESULT_IN_EVENT:
         return {"result_start": text[:LONGEST_RESULT_IN_EVENT]}
     return {"result": json.loads(text)}

@@ -11,7 +11,7 @@ EVERY_TENANT = "*"
 
 
 class Limits:
-    """A change that `is_copy` of another shard's leaves no event."""
+    """With `is_copy`, a change repeats one that was made in another shard, and leaves no second event."""
 
     def __init__(self, scripts: Scripts) -> None:
         self._scripts = scripts
@@ -39,7 +39,7 @@ class Limits:
         return [found[key] for key in sorted(found)]
 
     def pause(self, kind: str, name: str, audit: dict[str, Any], *, paused: bool, is_copy: bool = False) -> bool:
-        """False if it is so already."""
+        """Pause or resume. False if that changed nothing."""
         vault = self._scripts.vault()
         event = "" if is_copy else detail(vault, {"scope": kind, "name": name, **audit})
         pause = encode_audit(vault, audit) if paused else ""

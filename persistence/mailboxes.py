@@ -43,7 +43,10 @@ class Mailboxes:
         self._replicas = replicas
 
     def send(self, posting: Posting, key: str, key_and_message: str) -> None:
-        """The last two are digests. They may be one receipt."""
+        """`key` is a digest of the sender's key, and `key_and_message` one of that key, the topic and the value.
+
+        They tell a repeat from another message under the same key. A sender with no key gives one receipt as both.
+        """
         terms = {"run_id": posting.to, "key": key, "key_and_message": key_and_message}
         terms |= posting.arguments(self._scripts)
         _raise_if_refused(posting, self._scripts.call_replicated("send_if_unfinished", self._replicas, **terms))
@@ -58,7 +61,7 @@ class Mailboxes:
         return _raise_if_refused(posting, reply)
 
     def next_messages(self, run_id: str, topic: str, after: str) -> list[StoredMessage]:
-        """A page of them. `after` is a message's name, or ""."""
+        """A page of the topic's unread messages. `after` is the name of the message to go on from, or ""."""
         room = {"most": PAGE_MESSAGES, "bytes": PAGE_BYTES}
         reply = self._scripts.call("read_messages", run_id=run_id, topic=topic, after=after, **room)
         return [StoredMessage.decode(self._scripts.vault(run_id), name, text) for name, text in reply.messages]

@@ -43,12 +43,12 @@ class _Unsent:
 
 class Outputs:
     def __init__(self, scripts: Scripts, replicas: int) -> None:
-        """An item is kept until so many `replicas` have it. Its attempt outlives a failover, and emits it only once."""
+        """An item is kept until so many `replicas` have it: an attempt outlives a failover, and does not emit again."""
         self._replicas = replicas
         self.vault = scripts.vault
         self._scripts = scripts
         self._unsent: dict[Lease, _Unsent] = {}
-        self._due: dict[Lease, None] = {}  # those that have items, in the order in which they are to be sent
+        self._due: dict[Lease, None] = {}  # the attempts that have unsent items, in the order of their turns
         self._changed = threading.Condition()
         self._has_thread = False
 
@@ -68,6 +68,7 @@ class Outputs:
                 return
             if may_drop and unsent.is_full:
                 item, last = item._replace(text=encode_item(self.vault(lease.run_id), "gap")), unsent.items[-1]
+                # Gaps in a row merge into one, unless that would lose the mark of another origin.
                 if last.text == item.text and item.origin in ("", last.origin):
                     unsent.items[-1] = item if item.mark else last
                     return
@@ -122,7 +123,7 @@ class Outputs:
                     self._unsent.pop(lease, None)
                 elif unsent := self._unsent.get(lease):
                     unsent.drop_before(first + count)
-                    if unsent.items:  # it goes to the back, so one busy run delays no other
+                    if unsent.items:  # the attempt goes to the back, so one busy run delays no other
                         self._due[lease] = None
         return len(items)
 

@@ -18,6 +18,8 @@ class Permit(NamedTuple):
 
 
 class Asking(NamedTuple):
+    """A request for a permit."""
+
     permit: Permit
     seconds: float  # after which the permit lapses, unless it is renewed
     in_turn: bool  # the run has just had its turn in the line, and need not join it again
@@ -30,7 +32,7 @@ class Answer(NamedTuple):
     verdict: Verdict
     wait: float | None = None
     behind_others: bool = False
-    was_woken: bool = False
+    was_woken: bool = False  # the run got the permit after it was woken from the line
 
 
 def limit_gate(service: str) -> str:

@@ -28,7 +28,7 @@ Reseal = Callable[[Vault, str, str], str]
 class Rekeyed(Enum):
     UNCHANGED = "unchanged"
     REWRITTEN = "rewritten"
-    BUSY = "busy"  # it is running, or changed meanwhile, and must be taken again
+    BUSY = "busy"  # the run is running, or a text changed meanwhile, so the rekey must be tried again
 
 
 class _Holder(NamedTuple):
@@ -53,8 +53,8 @@ class Rekeying:
         found = self._scripts.call("survey_texts", run_id=run_id, names=[holder.key for holder in holders])
         if found.verdict is Verdict.MISSING:
             return Rekeyed.UNCHANGED
-        # No part of such a run is rewritten, or it would need the first key too, which may be a wrong one.
-        # Any other run can have only notes under a key that is not there, and no worker needs those.
+        # A run that needs a missing key is left alone, or it would need the first key too, which may be a wrong one.
+        # In any other run only notes can be under a missing key, and no worker needs those.
         if needed := set(found.sealed.split()).difference(self._scripts.keyring.ids):
             lacking |= needed
             return Rekeyed.UNCHANGED
@@ -117,14 +117,14 @@ class Rekeying:
     def _replacements(
         self, vault: Vault, holder: _Holder, lacking: set[str]
     ) -> Iterator[tuple[tuple[str, str, str], int, bool]]:
-        """For `in_batches`."""
+        """Each text to replace, with where it is and its new form, in the shape that `in_batches` takes."""
         for at, old in self._items(holder.key) if holder.is_list else self._queries.scan(holder.key).items():
             with _skipping_unreadable(lacking):
                 if (new := holder.reseal(vault, at, old)) != old:
                     yield (at, old, new), len(old) + len(new), False
 
     def _items(self, key: str) -> Iterator[tuple[str, str]]:
-        """From the end: trimming moves a list's items down, which would hide some from a walk upwards."""
+        """A list's items, last first: trimming moves items down, which would hide some from a walk upwards."""
         before = PAST_EVERY_ITEM
         while before > 0:
             page = self._scripts.call("read_list_backwards", key=key, before=before, bytes=PAGE_BYTES)

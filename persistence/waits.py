@@ -76,6 +76,8 @@ class Waits:
         *,
         looked: bool,
     ) -> Verdict:
+        """`looked` says that `open_ids` were just read from the store. Without it, outdated ones give STALE."""
+
         def call(script: str, part: list[_Item], **more: Any) -> Verdict:
             owner = {"run_id": lease.run_id, "token": lease.token, "receipt": receipt, "part": next(numbers)}
             rows = {
@@ -95,7 +97,7 @@ class Waits:
 def _items(
     vault: Vault, waits: Sequence[Entry], changes: Sequence[Change], open_ids: Collection[str]
 ) -> Iterator[tuple[_Item, int, bool]]:
-    """For `in_batches`. The journal's changes come first, but a wait's own note and event go with the wait."""
+    """Items for `in_batches`. Changes come first, but a wait's own note and event go with the wait."""
     wanted = {wait.step_key: wait for wait in waits}
     moves = {wait_id: "" for wait_id in open_ids if wait_id not in wanted}
     moves |= {wait_id: wait.encode(vault, whole=True) for wait_id, wait in wanted.items() if wait_id not in open_ids}

@@ -28,13 +28,14 @@ NOBODY = ""  # the owner of what belongs to no one run, such as the note of a bu
 _BODY_FROM = len(SEALED) + KEY_ID_CHARACTERS
 _MAKE_ONE = "Make one: openssl rand -base64 32"
 
-# By process id, since a server such as uWSGI forks in C and runs no hook. The hook is for an id that is used again.
+# Unused nonces, which a forked child must never share. They are kept by process id, since a server such as uWSGI forks
+# in C and runs no fork hook. The hook covers a child that gets an id which was used before.
 _nonces: dict[int, list[bytes]] = {}
 os.register_at_fork(after_in_child=_nonces.clear)
 
 
 def parse_keys(text: str) -> list[bytes]:
-    """No message has any part of a key."""
+    """Keys in base64, separated by commas. No error message shows any part of a key."""
     keys = []
     for number, one in enumerate(text.split(","), 1):
         try:
@@ -118,7 +119,7 @@ def _derived(key: bytes, purpose: str) -> bytes:
 
 
 def _new_nonce() -> bytes:
-    """To ask the kernel for each would hand the GIL to another thread, which costs more than encrypting does."""
+    """Nonces are drawn in bulk: each call to the kernel hands over the GIL, which costs more than encrypting does."""
     try:
         return _nonces[os.getpid()].pop()
     except LookupError:

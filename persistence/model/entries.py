@@ -34,7 +34,7 @@ os.register_at_fork(after_in_child=_tokens.seed)
 
 
 def new_token() -> str:
-    """Unique, and no secret. To ask the kernel each time would hand the GIL to another thread."""
+    """Unique, but not secret. `secrets` would call the kernel each time, and so hand the GIL to another thread."""
     return _tokens.randbytes(10).hex()
 
 
@@ -109,7 +109,7 @@ class Entry:
             raise CorruptRecord(f"A journal entry cannot be read: {header[:80]!r}") from None
 
     def but(self, **changes: Any) -> Self:
-        """Like `dataclasses.replace`, which would take a tenth of a step's time."""
+        """A quicker `dataclasses.replace`. The original would take a tenth of a step's time."""
         other = object.__new__(type(self))
         vars(other).update(vars(self), **changes)
         return other
@@ -126,7 +126,7 @@ class Entry:
 
 
 def usage_entry(step_key: str, usage: Mapping[str, int], at: int) -> Entry:
-    """For what a call has used, if no result of it is to be in the journal."""
+    """An entry that keeps the usage of a call which leaves no result in the journal."""
     return Entry("usage", f"{step_key}.usage.{new_token()}", "usage", "completed", {}, "", (), at, usage=dict(usage))
 
 
@@ -220,10 +220,10 @@ class FailureReport:
     reason: str | None
     delay: float = 0
     crash: bool = False
-    if_lapsed: bool = False  # a reaper's, which yields to an owner that renews
+    if_lapsed: bool = False  # the report is a reaper's, and is dropped if the owner has renewed its lease
     in_flight: bool = False  # the attempt was cut short, so one of its steps may still be running
     fences_seen: int | None = None  # the decision holds only while this many fences stand
-    failed_children: Sequence[str] = ()  # those of whose failures the run dies, which its redrive redrives too
+    failed_children: Sequence[str] = ()  # the children whose failures killed the run; its redrive redrives them too
 
 
 class Letter(NamedTuple):

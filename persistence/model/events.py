@@ -16,7 +16,8 @@ from persistence.model.records import Event, Failure
 
 LONGEST_OUTLINED_NAME = 200
 
-# Any other field counts as users' data, so that a new kind of event is private until it is listed here.
+# The fields that an outline shows: names cut short, plain ones whole, those that Lua adds, and failures without their
+# messages. Any other field counts as users' data, so that a new kind of event is private until it is listed here.
 _NAME_FIELDS = {"by", "event_name", "request", "service", "step", "step_key"}
 _PLAIN_FIELDS = {"applied", "fan_out_index", "for", "outcome", "reason", "request_kind", "retry_in"}
 _SCRIPT_FIELDS = {

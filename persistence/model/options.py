@@ -20,6 +20,7 @@ class Flow(NamedTuple):
 
     @staticmethod
     def decode(text: str) -> "Flow":
+        """Reads a record's field, which is what `encode` gave and then a line with the time of creation."""
         found = re.fullmatch(r"([1-5])\n(.*)\n(.*)\n\d+", text) if text else None
         return Flow(int(found[1]), found[2] or None, found[3] or None) if found else NO_FLOW
 
@@ -36,7 +37,7 @@ class RunOptions:
     trace: str = ""  # see `traces`
 
     def record_fields(self) -> list[object]:
-        """Those besides `flow` and `trace`, each followed by its value."""
+        """The names of the record's fields besides `flow` and `trace`, each followed by its value."""
         if not (self.at or self.budget or self.tags):
             return []
         fields = {"at": self.at, "budget": encode_budget(self.budget), "tags": encode_tags(self.tags)}
@@ -55,7 +56,7 @@ class Destination(NamedTuple):
     options: RunOptions
 
     def arguments(self) -> dict[str, object]:
-        """As the scripts that create runs take it."""
+        """The arguments for a script that creates runs."""
         agent, queue, delay, options = self
         more = {
             "at": options.at,

@@ -22,7 +22,7 @@ class Outgoing(NamedTuple):
 
     @property
     def origin(self) -> str:
-        """Of marks with one origin, a later one can stand for those before it."""
+        """The first word of the mark. Of marks with one origin, a later one can stand for those before it."""
         return self.mark.partition(" ")[0]
 
 

@@ -20,14 +20,14 @@ COMPRESS_FROM_CHARACTERS = 4096  # below this, zlib's time is not worth the byte
 MAX_INFLATED_BYTES = 8 * MAX_BYTES  # leaves room for JSON's escapes
 
 _COMPRESSED = "\x01z"  # no JSON starts so
-_WORTHWHILE = 0.55  # of the size; base64, which keeps the stored form text, adds a third again
+_WORTHWHILE = 0.55  # the largest deflated share of the size that pays, since base64 then adds a third
 
 _UNSTORABLE = ("NaN", "Infinity", "\\ud")  # the last begins a surrogate, which may be alone
 
 
 def _as_pydantic_writes(value: object) -> Any:
     """For models, dates and the like."""
-    from pydantic_core import to_jsonable_python  # a supervisor stores none, and stays smaller without it
+    from pydantic_core import to_jsonable_python  # imported late, to keep it out of the supervisor
 
     return to_jsonable_python(value, by_alias=True)
 
@@ -97,7 +97,7 @@ def from_stored(vault: Vault, stored: str) -> str:
 
 
 def _deflate(data: bytes) -> bytes | None:
-    """None unless it pays. A sample of long data shows that first, since zlib is slowest on what does not shrink."""
+    """None unless compressing pays. Long data is sampled first, since zlib is slowest on what does not shrink."""
     if len(data) >= MAX_INFLATED_BYTES:
         return None
     middle = len(data) // 2

@@ -57,9 +57,9 @@ class Pieces:
 
     def __init__(self) -> None:
         self._stored: dict[str, str] = {}  # by field: a line of JSON with the base and the copies, then the added text
-        self._intact: set[str] = set()  # those whose bases are known to be all there
+        self._intact: set[str] = set()  # the pieces whose chains of bases are known to be complete
         self._recent: list[Text] = []  # oldest first
-        self._earlier: list[Entry] = []  # of earlier attempts, until this one has long arguments to compare
+        self._earlier: list[Entry] = []  # earlier attempts' entries, unread until there are long arguments to compare
         self._lock = threading.Lock()
 
     @staticmethod
@@ -162,7 +162,7 @@ class Pieces:
             text, waypoints = base.json if base else "", []
             for distance, (link, delta) in reversed(list(enumerate(chain.items()))):
                 text = delta.apply(text)
-                if distance.bit_count() == 1:  # these make reading backwards quick too
+                if distance.bit_count() == 1:  # texts kept 1, 2, 4... links back make reading backwards quick too
                     waypoints.append(Text(text, link))
         except (KeyError, ValueError, TypeError):
             return None

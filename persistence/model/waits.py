@@ -20,7 +20,7 @@ CHILDREN_TOPIC = "\tchildren"
 
 class Traits(NamedTuple):
     in_inbox: bool = False  # a person ends it: it is listed, has events, and is shown even while its run is busy
-    answers: Sequence[str] = ()  # the states of an outcome that a replay must not skip, as it must not a `once` write
+    answers: Sequence[str] = ()  # outcome states that, like a finished `once` write, a replay must not skip
     gate: str = ""  # its run stands in the line behind this gate, and counts as unfinished for --burst
     shows_step: bool = False  # its name is a step's, and is shown as `Request.step`
     question: str = ""  # the field of the payload that is shown as `Request.question`, in place of the payload
@@ -71,5 +71,5 @@ class Suspension:
     waits: Sequence[Entry]
     changes: Sequence[Change] = ()
     # The ids of the waits that are open already, which are not sent again. The store notices one that has been closed
-    # since, but not one that is left out. With None, it looks them up.
+    # since, but not one that is left out. With None, they are read from the store.
     open_ids: Collection[str] | None = None

@@ -87,7 +87,7 @@ class DeadLetterIndex:
         matching, found = self._matching(chosen), []
         tallies = self._tally_groups(list(matching), chosen) if chosen.runs == EVERY_RUN else self._tally_rows(chosen)
         for group, count, first, last, latest, stored_failure in tallies:
-            if group in matching:  # it may be newer than `matching`
+            if group in matching:  # the group may have been formed after `matching` was read
                 kind, mixed = matching[group]
                 failure = decode_failure(self._scripts.vault(latest), stored_failure)
                 message = failure.message if kind.type else "Cancelled while a write was out."

@@ -28,7 +28,7 @@ from persistence.redis.connection import Connection
 from persistence.redis.keys import Keys
 from persistence.redis.scripts import Scripts
 
-FIRST_LOOK_RUNS, LONGEST_LOOK_RUNS = 64, 2048
+FIRST_LOOK_RUNS, LONGEST_LOOK_RUNS = 64, 2048  # how many runs one call to Redis looks at
 TAG_NAMES_SEARCHED = 2000
 PURGED_IDS_SKIPPED = 10  # which a client of format 1 has left in the index of ids
 
@@ -138,7 +138,7 @@ class Finder:
             return sorted({name for name, _ in named})
 
     def _indexes(self, wanted: Wanted, *, old: bool = True) -> list[Range]:
-        """At least one. Without `old`, none that a run of format 1 may be missing from."""
+        """The indexes to intersect, at least one. Without `old`, none that a run of format 1 may be missing from."""
         keys = self._keys
         named = [(keys.tenant_index, wanted.tenant), (keys.parent_index, wanted.parent)]
         named += ((keys.tag_index, f"{name}={value}") for name, value in wanted.tags.items())
@@ -148,7 +148,7 @@ class Finder:
         return [Range(key, *scores_between(wanted.since, wanted.until)) for key in indexes or [keys.runs]]
 
     def _sizes(self, ranges: Sequence[Range]) -> tuple[dict[Range, int], bool]:
-        """Also says whether every run is in its indexes."""
+        """How many runs each range has, and whether every run is in its indexes."""
         reply = self._scripts.read_on("count_ranges", ranges=ranges)
         return dict(zip(ranges, reply.counts, strict=True)), bool(reply.all_indexed)
 
@@ -184,14 +184,14 @@ class Finder:
 
     def _drop_purged(self, run_id: str, indexes: Sequence[Range]) -> None:
         """A client of format 1 leaves a run in its indexes when it purges it. The first list to meet it removes it."""
-        with suppress(StoreUnavailable), self._connection.reach() as client:  # this user may only read
+        with suppress(StoreUnavailable), self._connection.reach() as client:  # the Redis user may be read-only
             if client.zscore(self._keys.runs, run_id) is None:
                 for key in self._keys.ids, *(index.key for index in indexes):
                     client.zrem(key, run_id)
 
 
 def _as_key(text: str) -> str:
-    """No run has a name that is not valid text, and Redis could not be asked for one."""
+    """Escapes lone surrogates, which cannot be sent to Redis. No stored name has any, so nothing then matches."""
     return text.encode(errors="backslashreplace").decode()
 
 

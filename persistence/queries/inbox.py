@@ -26,7 +26,7 @@ class InboxPlace(NamedTuple):
 
 class InboxTotal(NamedTuple):
     requests: int
-    is_exact: bool  # if not, there are at least so many
+    is_exact: bool  # if not, `requests` is a lower bound
 
 
 def order_of(request: Request) -> str:
@@ -77,6 +77,7 @@ class InboxQueries(JournalQueries):
             while page:
                 read = self._scripts.read_on("read_requests", ids=[row.id for row in page], bytes=PAGE_BYTES).requests
                 for row, texts in zip(page, read, strict=False):
+                    # The script gives 0 for a run that has too many waits to read at once.
                     stored = self.scan(self._keys.requests + row.id).values() if texts == 0 else texts
                     waits = (Entry.decode(self._vault(row.id), text) for text in stored)
                     asked = (as_request(one, row.id, row.record["agent"]) for one in waits if traits_of(one).in_inbox)

@@ -38,7 +38,7 @@ class JournalQueries:
         return self.scan(self._keys.journal + run_id, values=values), fences
 
     def fences(self, run_id: str, *, arguments: bool = True) -> dict[str, Fence]:
-        """`arguments` makes sure of whole ones, which may take a look at the journal."""
+        """By step key. With `arguments`, those that are stored in a piece are fetched from the journal too."""
         texts = self.scan(self._keys.fences + run_id)
         fences = {key: Fence.decode(self._vault(run_id), text) for key, text in texts.items()}
         if not (arguments and any(fence.entry.piece for fence in fences.values())):
@@ -105,7 +105,7 @@ class JournalQueries:
         while page.cursor != "0":
             page = self._scripts.call("scan_hash", cursor=page.cursor, record="", **terms)
             texts |= _as_dict(page.fields_and_texts)
-            if self._connection.present_server() != server:  # which would take the cursor for another place
+            if self._connection.present_server() != server:  # a cursor means nothing to another server
                 raise StoreUnavailable(f"Redis at {self._connection.address} may have failed over during a read.")
         return texts, _as_dict(first.record)
 

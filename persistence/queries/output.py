@@ -36,7 +36,7 @@ class StoredPage(NamedTuple):
 
 class Pages(NamedTuple):
     pages: list[StoredPage]
-    is_pushed: bool  # whether this store's workers publish what changes
+    is_pushed: bool  # whether changes are published on the runs' channels; if not, readers must poll
 
 
 def read_pages(scripts: Scripts, readers: Sequence[tuple[str, int | None]]) -> Pages:

@@ -33,7 +33,7 @@ from persistence.redis.connection import Connection
 from persistence.redis.keys import Keys
 from persistence.redis.scripts import Scripts, Verdict
 
-# The fields of a record that say when its run last entered a status that it has left since. The first that is set does.
+# For each status, the record's fields that say when its run last entered that status. The first that is set counts.
 _ENTERED: dict[Status | None, tuple[str, ...]] = {
     "queued": ("queued_at", "created_at"),
     "running": ("started_at",),
@@ -64,7 +64,7 @@ class Queries(JournalQueries):
         return RunSummary(**summary_of(self._vault(run_id), record))
 
     def run(self, run_id: str, generation: int | None = None) -> Run:
-        """With `generation`, its input and steps are those of that one."""
+        """With `generation`, the run has the input and the steps of that generation."""
         run = self.assemble(run_id, *self.record_and_steps(run_id))
         if generation is None or generation == run.generation:
             return run

@@ -52,7 +52,7 @@ class Snapshot(NamedTuple):
             divergence_accepted_at=number["accepted_at"],
             forgot_at=number["forgot_at"],
             failures=number["failures"],
-            format=number["format"] or (1 if number["attempt"] else FORMAT_VERSION),  # format 1's claims did not say
+            format=number["format"] or (1 if number["attempt"] else FORMAT_VERSION),  # format 1 did not store it
             undo_ordered="undo_order" in record,
             flow=Flow.decode(record.get("flow", "")),
             scheduled_at=number["scheduled_at"],

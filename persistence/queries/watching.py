@@ -102,7 +102,8 @@ class Watches:
             hub.stop()
 
 
-# A forked child never drops these. To collect one would take its sockets out of the selector that the parent uses.
+# Keeps a forked child from garbage-collecting its parent's hubs. That would take their sockets out of the selector,
+# which the parent still uses.
 _running_hubs: set["_Hub"] = set()
 
 
@@ -274,7 +275,7 @@ class _Hub:
             watch.failing_since = watch.failing_since or now
             if isinstance(error, StoreRefused) or now - watch.failing_since >= self._patience:
                 del self._due[watch]
-                failed.append((watch, type(error)(*error.args)))  # each reader gives its own a traceback
+                failed.append((watch, type(error)(*error.args)))  # a copy each, since raising sets a traceback
         _hand_over(failed)
         await asyncio.sleep(RETRY_SECONDS)
 

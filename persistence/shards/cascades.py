@@ -14,12 +14,13 @@ from persistence.shards.relay import relay, targets_of
 from persistence.shards.shards import Shards
 from persistence.store import Store
 
-MOST_ROUNDS = 100  # other cascades may keep the counts rising. Each round takes this one at least one shard further.
+# A bound, since other cascades may keep the counts rising. Each round takes a cascade at least one shard further.
+MOST_ROUNDS = 100
 
 
 @contextmanager
 def cascading_from(shards: Shards, store: Store) -> Iterator[None]:
-    """Around a change to a run in `store`. No other shard is asked unless the cascade leaves it."""
+    """Wraps a change to a run in `store`. No other shard is asked unless the cascade leaves that one."""
     before = _orders_sent(store)
     yield
     _if_reachable(store.children.follow_all_parents)

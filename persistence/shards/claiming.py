@@ -12,7 +12,7 @@ class ShardClaimant:
     def __init__(self, claimants: Sequence[Claimant]) -> None:
         self._claimants = claimants
         self._may_have_runs = [True] * len(claimants)
-        self._unanswered: set[int] = set()  # their last claim may have leased runs
+        self._unanswered: set[int] = set()  # the shards whose last claim got no reply, and so may have leased runs
         self._turn = 0
 
     def expect_runs(self, shard: int) -> None:
@@ -32,7 +32,7 @@ class ShardClaimant:
         try:
             claimed = self._claimants[shard].next(room)
             self._unanswered.discard(shard)
-        except StoreUnavailable:  # which the worker's upkeep reports
+        except StoreUnavailable:  # the worker's upkeep reports the outage
             claimed = Claimed([], [], shard not in self._unanswered)
             self._unanswered.add(shard)
         if claimed.may_have_more:

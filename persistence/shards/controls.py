@@ -135,7 +135,7 @@ def pauses(shards: Shards, cursor: int) -> Part[Pause]:
 
 
 def _with_all_reports(shards: Shards, kind: str, load: Load) -> Load:
-    """A usage's name is no typo in the limit of `*` if any shard has had a report of it."""
+    """In the limit of `*`, a usage counts as reported if any shard has had a report of it."""
     if shards.total == 1 or not (load.limit and load.limit.name == EVERY_TENANT and load.limit.unreported):
         return load
     copies = (flow_of(store).loads(kind, [EVERY_TENANT])[0].limit for store in shards.answering())
@@ -150,7 +150,7 @@ def _merged_slice(
     *,
     descending: bool,
 ) -> list[str]:
-    """Of sorted sets. With several shards, each must give all that comes before the slice too."""
+    """A slice of the shards' sorted sets, merged. With several shards, each must give all before the slice too."""
     start = skip if shards.total == 1 else 0
     lists = (read(flow_of(store), start, skip - start + most) for store in shards)
     merged = heapq.merge(*lists, key=itemgetter(1, 0), reverse=descending)

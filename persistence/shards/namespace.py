@@ -20,7 +20,7 @@ SHARDS_ON_A_CLUSTER = 16
 
 
 class Namespace:
-    """It connects at first use."""
+    """Nothing connects to Redis until the first use. `shards(total)` gives the stores of so many shards."""
 
     def __init__(
         self,

@@ -53,7 +53,7 @@ def ending_of(shards: Shards, run_id: str, child_id: str) -> Ending | None:
     relay(own, of_child)  # a redrive may be on its way
     if (ending := of_child.children.ending(run_id, child_id)) is None or ending.status != "gone":
         return ending
-    relay(of_child, own)  # if it has expired, so may its ending
+    relay(of_child, own)  # the child may have expired, and its ending be on its way
     return own.children.ending(run_id, child_id)
 
 
