@@ -28,7 +28,7 @@ _enclosing = contextvars.ContextVar[tuple[_Held, ...]]("runner_enclosing", defau
 _under_a_step = contextvars.ContextVar("runner_under_a_step", default=False)  # as in its fallback
 
 
-async def run_in(place: Place, mode: Mode, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+async def run_in(place: Place, mode: Mode, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call the agent's code in a place of its own. A stop signal or a wait counts, whatever `fn` made of it."""
     try:
         with entered(place):

@@ -15,7 +15,7 @@ class Mode(ABC):
     """There are two, `BLOCKING` and `AWAITING`, both in `modes`."""
 
     @abstractmethod
-    async def call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    async def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call users' code, plain or async."""
 
     @abstractmethod

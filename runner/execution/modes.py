@@ -24,7 +24,7 @@ T = TypeVar("T")
 class Blocking(Mode):
     """Blocks the calling thread, so a coroutine that awaits only this never suspends."""
 
-    async def call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    async def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with EndingForks():
             result = fn(*args, **kwargs)
         return wait_on_loop(result) if inspect.isawaitable(result) else result
@@ -45,7 +45,7 @@ class Blocking(Mode):
 class Awaiting(Mode):
     """Never blocks the event loop: the task waits for Redis, and users' plain functions get a thread."""
 
-    async def call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    async def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         plain = not (inspect.iscoroutinefunction(fn) or is_async_object(fn))
         with EndingForks():
             result = await _in_thread(lambda: fn(*args, **kwargs)) if plain else fn(*args, **kwargs)

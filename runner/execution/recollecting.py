@@ -15,7 +15,7 @@ from runner.execution.saga import sagas_here
 from runner.execution.signals import Suspended
 
 
-async def recollect(place: Place, mode: Mode, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+async def recollect(place: Place, mode: Mode, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     """Only if its steps in `place` changed an argument, or are a saga's to undo or make anew. It makes nothing new."""
     attempt = place.attempt
     may_be_undone = (sagas_here() or attempt.claim.undo_ordered) and attempt.journal.undoable(place.id, FINISHED)

@@ -7,7 +7,8 @@ from functools import partial
 import pytest
 from pydantic import BaseModel
 
-from runner import step
+from runner import Isolate, saga, step
+from tests.rigs.by_hand import fail_first_attempt
 
 
 class Order(BaseModel):
@@ -52,3 +53,49 @@ def test_an_async_object_is_awaited_in_an_async_agent(rig, fn):
         return (await find(5)).cents
 
     assert rig.run(agent).result == 5
+
+
+# The names of parameters of the functions through which Runner passes a call's arguments.
+CLASHING = {"fn": 1, "mode": 2, "place": 3, "self": 4}
+
+
+def test_a_step_takes_keyword_arguments_of_any_name(rig):
+    echo = step(effect="once")(lambda **options: options)
+    assert rig.run(lambda: echo(**CLASHING)).result == CLASHING
+
+
+def test_an_async_step_takes_keyword_arguments_of_any_name(rig):
+    @step(effect="once")
+    async def echo(**options):
+        return options
+
+    async def agent():
+        return await echo(**CLASHING)
+
+    assert rig.run(agent).result == CLASHING
+
+
+def test_an_undo_takes_keyword_arguments_of_any_name(rig):
+    undone = []
+    book = step(effect="once", undo=lambda _, **options: undone.append(options))(lambda **options: None)
+
+    def agent():
+        with saga():
+            book(**CLASHING)
+            raise ValueError
+
+    assert (rig.run(agent).failure.type, undone) == ("ValueError", [CLASHING])
+
+
+def test_an_isolated_function_and_its_fallback_take_keyword_arguments_of_any_name(rig):
+    seen = []
+
+    @Isolate("failed", fallback=lambda **options: options)
+    def search(**options):
+        raise ValueError
+
+    def agent():
+        seen.append(search(**CLASHING))
+        fail_first_attempt()
+
+    assert (rig.run(agent).status, seen) == ("completed", [CLASHING] * 2)
