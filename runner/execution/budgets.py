@@ -6,13 +6,13 @@ The journal has the usage of every earlier call, failed ones included, so an att
 import math
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 
 from persistence.model.entries import BUDGET, Change, Entry, usage_entry
 from persistence.model.options import decode_budget
 from recovery.errors import OverBudget
 from runner.execution.attempt import Attempt
-from runner.execution.calls.call import Call
+from runner.execution.calls.call import Call, Release
 from runner.execution.signals import Failing
 
 
@@ -52,7 +52,7 @@ def budget_of(attempt: Attempt) -> Budget | None:
     return attempt.parts.get(Budget)
 
 
-async def ask_budget(call: Call) -> Callable[[BaseException | None], Awaitable[None]] | None:
+async def ask_budget(call: Call) -> Release | None:
     """The gate of a run that has a budget. What a failed try has used is stored at once, to outlast a crash."""
     attempt = call.attempt
     if budget_of(attempt) is None:

@@ -1,6 +1,5 @@
 """One try of a step that names a service: it asks the circuit first, and tells it afterwards."""
 
-from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from persistence.circuits import Passage, Trouble
@@ -8,12 +7,12 @@ from persistence.redis.scripts import Verdict
 from recovery.classify.categories import TRANSIENT
 from recovery.classify.causes import describe
 from recovery.retry import asked_delay
-from runner.execution.calls.call import Call
+from runner.execution.calls.call import Call, Release
 from runner.execution.signals import Abandoned
 from runner.execution.waits.service import wait_for_service
 
 
-async def ask_circuit(call: Call) -> Callable[[BaseException | None], Awaitable[None]] | None:
+async def ask_circuit(call: Call) -> Release | None:
     """The gate of a step that names a service. What it returns tells the circuit how the try ended."""
     attempt, service = call.attempt, call.step.service
     if not (service and attempt.heeds_circuits):

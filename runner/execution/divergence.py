@@ -109,10 +109,10 @@ def warn_of_clean_up(place: Place, *, own: bool = False) -> None:
         (entry for _, entry in place.debts.of(CLEAN_UP)) if own else (one.entry for one in _debts(place, CLEAN_UP))
     )
     if entry := next(entries, None):
-        warn_of(place, entry)
+        warn_of_possible_undo(place, entry)
 
 
-def warn_of(place: Place, clean_up: Entry) -> None:
+def warn_of_possible_undo(place: Place, clean_up: Entry) -> None:
     """A retry is about to build on a write, which the earlier try may have undone as it failed."""
     facts = (clean_up.extra or {})["clean_up"]
     message = (

@@ -11,7 +11,7 @@ from runner.execution.mode import Mode
 from runner.execution.signals import StartOver
 
 STEP_KEYS_AT_ONCE = 4  # a key has more than one only after an undo, or if two steps share a name
-_OF_ITS_OWN_TIME = ("changes", "clean_up", "sagas")  # facts of a write that concern only the replay that has it
+_REPLAY_FACTS = ("changes", "clean_up", "sagas")  # in a write's entry, they concern only its own generation
 
 
 def next_generation(attempt: Attempt, signal: StartOver) -> NextGeneration:
@@ -36,5 +36,5 @@ async def recall_keyed_writes(attempt: Attempt, mode: Mode, base: str) -> None:
 
 def _as_recalled(entry: Entry) -> Entry:
     """No pass owes it, its usage is counted already, and if it was undone, its key is free for a new write."""
-    extra = {name: fact for name, fact in (entry.extra or {}).items() if name not in _OF_ITS_OWN_TIME}
+    extra = {name: fact for name, fact in (entry.extra or {}).items() if name not in _REPLAY_FACTS}
     return entry.but(extra=extra | {"spent": True, "retired": entry.state == "undone"}, usage=None, piece=None)

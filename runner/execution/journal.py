@@ -20,7 +20,7 @@ UNDO = "undo"  # the scope of an undo's place, which is inside no other
 FINISHED = ("completed", "undone")  # the states of a write that has a result
 
 _BOOKKEEPING = {"call", "order", "timeout", "warning", "usage", "saga", BUDGET, GENERATION}
-_OF_A_CALL = ("", ".call", ".error", ".fallback", ".isolated")  # ".call" has the marks, which a failure may lack
+_CALL_SUFFIXES = ("", ".call", ".error", ".fallback", ".isolated")  # ".call" has the marks that a failure may lack
 
 
 def place_of(entry: Entry) -> str:
@@ -117,7 +117,7 @@ class Journal:
         """Any trace of the call with this id."""
         if fence := self.doubts.get(id):
             return fence.entry
-        for suffix in _OF_A_CALL:
+        for suffix in _CALL_SUFFIXES:
             if entry := self._entries.get(id + suffix):
                 return entry
         return None

@@ -8,14 +8,13 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from persistence.model.entries import new_token
 from persistence.permits import Answer, Asking, Permit, limit_gate
 from persistence.redis.scripts import Verdict
 from runner.execution.budgets import check_budget
-from runner.execution.calls.call import Call
+from runner.execution.calls.call import Call, Release
 from runner.execution.waits.service import LIMIT, wait_for_service
 
 POLL_SECONDS = 0.02  # for a call in flight to end
@@ -37,7 +36,7 @@ class _LimitWaits(dict[str, _LimitWait]):
     pass
 
 
-async def ask_limit(call: Call) -> Callable[[BaseException | None], Awaitable[None]] | None:
+async def ask_limit(call: Call) -> Release | None:
     """The gate of a tenant's step, and of one whose service has a limit."""
     attempt, service, tenant = call.attempt, call.step.service, call.attempt.claim.flow.tenant
     permit = await _take_permit(call, service) if service and attempt.may_be_limited(service) else None

@@ -9,12 +9,11 @@ from collections.abc import Awaitable, Callable
 from types import TracebackType
 
 from runner.execution.budgets import ask_budget
-from runner.execution.calls.call import Call
+from runner.execution.calls.call import Call, Release
 from runner.execution.circuits import ask_circuit
 from runner.execution.divergence import refuse_if_in_doubt
 from runner.execution.limits import ask_limit
 
-Release = Callable[[BaseException | None], Awaitable[None]]
 Gate = Callable[[Call], Awaitable[Release | None]]
 
 GATES: tuple[Gate, ...] = (ask_budget, ask_circuit, ask_limit)

@@ -17,6 +17,9 @@ from runner.execution.place import Place
 from runner.execution.saga import Saga
 from runner.execution.slots import Slot
 
+Release = Callable[[BaseException | None], Awaitable[None]]
+"""What a gate of `admit` returns, to be called with the error of the try, or with None."""
+
 
 @dataclass(slots=True, eq=False)
 class Call:

@@ -15,6 +15,7 @@ from runner.execution.calls.approve import replay_decision
 from runner.execution.calls.call import Call
 from runner.execution.calls.entries import isolation_site
 from runner.execution.divergence import before_anything_new, explain_change
+from runner.execution.journal import FINISHED
 from runner.execution.warnings import warn
 
 NEW: Final = object()
@@ -40,7 +41,7 @@ async def replay(call: Call) -> Any:
     attempt.check()
     if call.is_write:
         await doubts.end_doubt(call)
-    if (entry := journal.get(call.step_key)) and entry.state in ("completed", "undone"):
+    if (entry := journal.get(call.step_key)) and entry.state in FINISHED:
         try:
             return _replay_result(call, entry)
         except InvalidInput as misfit:

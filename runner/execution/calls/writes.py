@@ -92,7 +92,7 @@ def replayed(call: Call, entry: Entry, value: Any) -> None:
     if call.maker_of(entry) == call.slot.id:
         # A `finally` block may now run with no error, around work that its clean-up has already taken back.
         if not call.in_hand and CLEAN_UP in kinds_of(entry):
-            divergence.warn_of(call.place, entry)
+            divergence.warn_of_possible_undo(call.place, entry)
         if entry.state == "undone":
             _refuse_to_build_on(call, entry)
         done(call, entry, value)
