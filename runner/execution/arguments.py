@@ -22,7 +22,7 @@ class Serialised(NamedTuple):
 
 
 class Arguments:
-    """Each is serialised at most once. That happens when it is first needed, so ask before the step can change it."""
+    """Each argument is serialised once, when first needed. So call `serialised` before the step can change one."""
 
     def __init__(self, step: StepDefinition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._step = step
@@ -31,7 +31,7 @@ class Arguments:
         self._taken: dict[str, Portrait] | None = None
         self.args, self.kwargs = bound.args, bound.kwargs  # with the defaults
         self.receiver = step.receiver(bound)
-        self._all_scalar = step.takes_only_scalars(bound)  # as most calls do, which so need no portraits and no watch
+        self._all_scalar = step.takes_only_scalars(bound)  # true of most calls, which need no portraits or watch
         self._place = place = current_place.get()
         holder = None if self._all_scalar else step.holder(bound)
         self._wear = Wear(place, holder) if place and holder is not None else None
@@ -51,7 +51,7 @@ class Arguments:
         return {name: portrait.shown for name, portrait in self._portraits().items()}
 
     def details(self) -> dict[str, Any]:
-        """What that person could not tell from `shown`: the method's object, and classes that might be others."""
+        """What an approver could not tell from `shown`: the method's object, and the classes that are ambiguous."""
         step, details = self._step, dict[str, Any]()
         if self.receiver is not None:
             if not isinstance(self.receiver, type):
@@ -67,7 +67,7 @@ class Arguments:
         return {name: portrait.hidden for name, portrait in self._portraits().items() if portrait.hidden}
 
     def differ_from(self, hidden: Mapping[str, str]) -> list[str]:
-        """The names of those that hide something else than an earlier call's did."""
+        """The names of the arguments whose hidden parts differ from `hidden`, which is an earlier call's."""
         mine = self.hidden()
         return [name for name in {**mine, **hidden} if mine.get(name) != hidden.get(name)]
 
@@ -96,7 +96,7 @@ class Arguments:
         return Changes(self._step, changeable, self._wear, shared)
 
     def restore(self, changes: Mapping[str, Any]) -> list[str]:
-        """Returns the labels of those that cannot be restored."""
+        """Make a journaled call's `changes` in the arguments. Returns the labels of those that cannot be restored."""
         return [self.label(name) for name in restore_all(self._step, self._changeable(), changes, self._wear)]
 
     def label(self, name: str) -> str:

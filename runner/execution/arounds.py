@@ -19,7 +19,7 @@ hooked_attempt = ContextVar[Attempt | None]("runner_hooked_attempt", default=Non
 
 
 class Arounds:
-    """Its methods return a hook's error. To raise it would turn a `StopIteration` into a `RuntimeError`."""
+    """`enter` and `exit` return a hook's error: raised in a coroutine, `StopIteration` would be replaced."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt

@@ -4,7 +4,7 @@ An entry's `changes` has an item for each argument that changed. Its `patch` is 
 other tasks ran meanwhile, the change may be theirs, and the replay of those makes it again. So the item then also has
 `after`, a digest of the argument, and a replay that finds the argument in that state leaves it alone.
 
-The item of `self` also has `worn`, which says of each changed attribute whether the patch has it; see `marks.Wear`.
+The item of `self` also has `worn`, which says of each changed attribute whether the patch has it; see `wear.Wear`.
 The item has no `patch` if none is for a replay to restore, as with a client that the step made.
 """
 
@@ -41,7 +41,7 @@ class Changes:
     def found(self, *, alone: bool, strict: bool) -> dict[str, Any]:
         """The `changes` of the call's entry. `alone` says that no other task has run meanwhile."""
         patches = self._arguments.changes(self._holder)
-        # The change may be that of the branch beside this one, whose replay makes it again, sooner or later.
+        # A change in a shared value may be another branch's, whose own replay makes it again.
         unclear = [name for name in patches if self._shared and self._arguments.has_changed_any(name, self._shared)]
         patches |= dict.fromkeys(unclear)
         patches |= {name: None for name, size in self._sizes.items() if len(self._given[name]) != size}
@@ -49,7 +49,8 @@ class Changes:
         if self._holder and worn:
             if strict:
                 patches |= self._holder.changes(self._arguments)
-            elif self._holder.has_patch():  # an old token in place of a fresh one could break an app that has not asked
+            elif self._holder.has_patch():
+                # Only a strict app has `self` restored, since that could put an old token in place of a fresh one.
                 patches[SELF] = None
         changes = {name: {"patch": patch} for name, patch in patches.items()}
         for name in unclear if alone else changes:
@@ -73,7 +74,7 @@ def restore_all(
         for name, change in changes.items()
         if "patch" in change and not (change.get("after") and change["after"] == _state(step, name, given.get(name)))
     }
-    if wear and wear.outlives_attempts():  # it has gone on from that change, and other runs may be using it
+    if wear and wear.outlives_attempts():  # the object has changed again since, and other runs may be using it
         patches.pop(SELF, None)
     failed = restore(given, patches, step.annotations)
     if wear and (worn := changes.get(SELF, {}).get("worn")):

@@ -30,7 +30,8 @@ async def ask_circuit(call: Call) -> Release | None:
 
     async def release(error: BaseException | None) -> None:
         if error is None:
-            # Every success too: answers are slow and errors quick, so a busy service's stray errors would form a row.
+            # Report every success. Errors come back sooner than answers, so a busy service's occasional errors
+            # would otherwise count as consecutive.
             await report(None)
         elif call.raised is None:  # such as a call that the agent cancelled
             if passage is Passage.PROBE:

@@ -34,7 +34,7 @@ def kinds_of(entry: Entry) -> list[Kind]:
     answers_an_error = "clean_up" in extra
     is_clean_up = answers_an_error and "after" in extra["clean_up"]
     kinds: list[Kind] = [CLEAN_UP] if is_clean_up else []
-    # A try that has no error skips an alert, and rightly.
+    # A write that only answers an error, such as an alert, is no commitment: a try with no error rightly skips it.
     if entry.effect == "idempotent" or (answers_an_error and not is_clean_up):
         return [*kinds, (entry.effect, entry.name)]
     return [*kinds, COMMITMENT] if entry.state == "completed" else kinds
@@ -50,7 +50,7 @@ class Debts:
         self._start = dict.fromkeys(debts, 0)  # for each kind, the index of the first that may be open
 
     def __bool__(self) -> bool:
-        """False if the place began with none, and has taken none over."""
+        """False if the place began with no debts, and has taken none over."""
         return bool(self._debts)
 
     def kinds(self) -> list[Kind]:
@@ -61,7 +61,7 @@ class Debts:
             self._paid.add(key)
 
     def of(self, kind: Kind) -> Iterator[tuple[str, Entry]]:
-        """The key and the entry of each that is open, oldest first."""
+        """The key and the entry of each open debt of this kind, oldest first."""
         debts = self._debts.get(kind, ())
         for index in range(self._start.get(kind, 0), len(debts)):
             field, key = debts[index]

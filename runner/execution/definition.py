@@ -29,7 +29,7 @@ class Bound(NamedTuple):
 
 
 def check_failure_options(owner: str, retry: object, isolate: object) -> None:
-    """They are first used at a failure, where a wrong one would raise and hide the real cause."""
+    """`retry` and `isolate` are first used at a failure, where a wrong one would raise and hide the real cause."""
     if not isinstance(retry, Retry | None):
         raise TypeError(f"{owner}: retry= takes a Retry, such as Retry(attempts=3).")
     if not isinstance(isolate, Policy | None):
@@ -113,7 +113,7 @@ class StepDefinition:
         return found
 
     def takes_only_scalars(self, bound: Bound) -> bool:
-        """Whether the call has nothing but scalars, and they all count."""
+        """Whether every argument is a scalar, and none is ignored or is a method's receiver."""
         return self._counts_every_argument and SCALARS.issuperset(map(type, bound.arguments.values()))
 
     @cached_property

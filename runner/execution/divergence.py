@@ -59,7 +59,7 @@ async def before_anything_new(place: Place, mode: Mode, turn: Turn) -> None:
         raise Stop("the agent has ended")
     place.attempt.caught_up_at = place.attempt.caught_up_at or place.attempt.now()
     if place.attempt.has_waits:
-        if any(one.unwinding for one in place.outwards()):  # it got here only because a waiting task let go of a lock
+        if any(one.unwinding for one in place.outwards()):  # the call got here only as a waiting task freed a lock
             raise Suspended
         if waits := interlude(place, repeats=turn.repeats):
             raise Suspended(waits)
@@ -93,7 +93,7 @@ async def _wait_for_twin(place: Place, mode: Mode, new: Entry, since: int) -> No
 
 
 async def _warn_of_new_step_key(place: Place, mode: Mode, new: Entry, since: int) -> None:
-    """The other side cannot know an idempotent write for a repeat, if it comes under another step key."""
+    """A service cannot tell that an idempotent write is a repeat, if the write comes under another step key."""
     names = {kind[1] for one in place.outwards() for kind in one.debts.kinds() if kind[0] == "idempotent"}
     for name in sorted(names):
         may_be_renamed = new.effect == "idempotent" and not step_exists(name)

@@ -53,7 +53,7 @@ class Emitter:
     def resume(self, marks: Mapping[str, str], journal: Journal) -> None:
         """Go on from earlier attempts. A step that they left unfinished, or undid for a retry, is reset now.
 
-        It cannot wait until the step begins again, since that may be under another step key, or never.
+        The reset cannot wait until the step begins again, since that may be under another step key, or never.
         """
         self._marks = dict(marks)
         for mark, noted in marks.items():

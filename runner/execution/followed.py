@@ -25,8 +25,8 @@ class Followed(Coroutine[Any, Any, T]):
     def __init__(self, work: Awaitable[T], strand: Strand, watcher: Watcher) -> None:
         self.strand = strand
         self.task: asyncio.Task[Any] | None = None
-        self.told = False  # that the attempt is ending
-        self.cut_short = False
+        self.told = False  # a stop signal has been thrown into the coroutine
+        self.cut_short = False  # the turnstile has cancelled the task, because its place has halted
         self._work = work
         self._steps = work if isinstance(work, Coroutine) else work.__await__()
         self._watcher = watcher
@@ -61,7 +61,7 @@ class Followed(Coroutine[Any, Any, T]):
         try:
             return step(*arguments)
         except BaseException as ending:
-            if self.task and _is_signal(ending):  # it has stuck to the attempt, so asyncio need not warn of it
+            if self.task and _is_signal(ending):  # the attempt has the signal, so asyncio need not warn of it
                 self.task.add_done_callback(lambda task: task.cancelled() or task.exception())
             self.task = None  # or the two would keep each other, and the task's result, alive
             self._watcher.leave(self, ending)

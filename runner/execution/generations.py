@@ -35,6 +35,6 @@ async def recall_keyed_writes(attempt: Attempt, mode: Mode, base: str) -> None:
 
 
 def _as_recalled(entry: Entry) -> Entry:
-    """No pass owes it, its usage is counted already, and if it was undone, its key is free for a new write."""
+    """An earlier generation's write. No pass owes it, its usage is counted already, and if undone it frees its key."""
     extra = {name: fact for name, fact in (entry.extra or {}).items() if name not in _REPLAY_FACTS}
     return entry.but(extra=extra | {"spent": True, "retired": entry.state == "undone"}, usage=None, piece=None)

@@ -64,7 +64,7 @@ def _is_made_by_contextlib(fn: object) -> bool:
 class HeldOnLoop:
     """Lets a thread use an async context manager, which one task of the shared event loop enters and exits.
 
-    It takes one task, since task groups and context variables' tokens cannot change hands. The thread sees the context
+    One task does both, since task groups and context variables' tokens cannot change hands. The thread sees the context
     variables that the manager sets.
     """
 

@@ -36,7 +36,7 @@ async def run_in(place: Place, mode: Mode, fn: Callable[..., Any], /, *args: Any
         place.check_dropped()
         return result
     except (Exception, TryAgain):
-        # What it left in flight, as `gather` does, ends before a retry or a fallback: a write may yet fall into doubt.
+        # Calls that `fn` left in flight, as `gather` does, end before a retry or a fallback: one may fall into doubt.
         place.end(failed=True)
         await mode.until(lambda: place.attempt.stop or not place.busy, math.inf)
         raise
@@ -65,7 +65,7 @@ def run_blocking(place: Place, work: Coroutine[Any, Any, T]) -> T:
 async def run_shielded(
     place: Place, work: Coroutine[Any, Any, T], turn: Turn | None = None, interrupt: Interrupt | None = None
 ) -> T:
-    """In a task of its own, which outlives a caller that is cancelled because a sibling raised a stop signal.
+    """Run `work` in its own task, which outlives a caller that is cancelled because a sibling raised a stop signal.
 
     A step passes `interrupt`, to hear of any other cancellation.
     """
@@ -78,7 +78,7 @@ async def run_shielded(
             raise
         turnstile = turnstile_here(place)
         cause = turnstile and turnstile.last
-        # Every step hears of it before the agent does, since one may be a write that is now in doubt.
+        # Every step hears of the cancellation before the agent does, since one may be a write that is now in doubt.
         for one, tell in held.copy().items():
             if one.get_loop() is task.get_loop() and not (one.done() or one.cancelling()):
                 tell(one, cancelled)

@@ -39,7 +39,7 @@ def nth(base: str, number: int) -> str:
 
 
 def is_retired(entry: Entry | None) -> bool:
-    """Whether it was undone by a try that has ended, so that no later try replays it."""
+    """Whether the entry was undone by a try that has ended, so that no later try replays it."""
     return bool(entry and entry.extra and entry.extra.get("retired"))
 
 
@@ -159,7 +159,7 @@ class Journal:
             self.replays += 1
             self._spare[entry.name].pop(entry.step_key, None)
             self._twins.get(_likeness(entry), {}).pop(entry.step_key, None)
-            if by_key:  # so it counts in whatever place
+            if by_key:  # a keyed write is no longer owed, whichever place replays it
                 self._met_by_key.add(entry.step_key)
 
     def twin_of(self, write: Entry) -> Entry | None:
@@ -184,7 +184,7 @@ class Journal:
         return {id for id in failed if not all(map(self.accepts, self.undoable(id)))}
 
     def replayed(self, entry: Entry) -> None:
-        """For a read or a fallback."""
+        """Note that a read or a fallback has been replayed."""
         with self._lock:
             self.replays += 1
             self._unreplayed_reads[place_of(entry), entry.name].pop(entry.step_key, None)
@@ -219,12 +219,12 @@ class Journal:
             if of_mailbox:
                 self._unsaved.pop(of_mailbox.field, None)
                 self._unsaved[of_mailbox.field] = replace(of_mailbox, with_next=True)
-            # Drops and new marks on old entries come in series that belong together, as when a saga's try is retired.
             old = self._entries.get(change.field)
-            if old and old.usage and (entry is None or entry.usage is not old.usage):  # it was paid for all the same
+            if old and old.usage and (entry is None or entry.usage is not old.usage):  # usage outlasts its entry
                 kept = usage_entry(old.step_key, old.usage, old.started_at)
                 self._unsaved[kept.step_key] = Change("note", kept.step_key, kept, with_next=True)
                 self._set(kept.step_key, kept)
+            # Drops and new marks on old entries come in series that belong together, as when a saga's try is retired.
             with_next = entry is None or (old is not None and old.value == entry.value)
             if with_next or entry is not change.entry:
                 change = Change(change.kind, change.field, entry, change.event, with_next)

@@ -87,7 +87,10 @@ class EarlierKin:
         return [number for number in islice(self.unclaimed, MAX_CANDIDATES) if self.is_next(number)]
 
     def is_next(self, number: int) -> bool:
-        """False behind a gap, which goes first. That is a call that left no entry, as when its error ended the try."""
+        """Whether this number may be claimed now. A gap before it goes first.
+
+        A gap is the number of a call that left no entry, as when its error ended the try.
+        """
         return number < self._first_gap() and self._is_due(number)
 
     def _is_due(self, number: int) -> bool:

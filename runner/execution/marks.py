@@ -58,7 +58,7 @@ class Marks(NamedTuple):
         return len(self._other_traits(earlier)) + sum(moved), self[:2] != earlier[:2], self.task != earlier.task
 
     def differences(self, earlier: "Marks") -> list[str]:
-        """The names of those that are worth a warning, because no deploy explains them."""
+        """The names of the marks that differ and are worth a warning, because no deploy explains them."""
         found = [name for name in self._other_traits(earlier) if not name.startswith(HINT)]
         for what, new, old in ("the module", self.origin, earlier.origin), ("the class", self.owner, earlier.owner):
             if new and old and new != old and _may_yet_be_imported(_module(old)):
@@ -112,7 +112,7 @@ def _module(mark: str) -> str:
 
 
 def _may_yet_be_imported(module: str) -> bool:
-    """False if it is loaded already, or gone."""
+    """False if the module is loaded already, or gone."""
     # Only the outermost package that is not loaded is looked for. To look inside it would import it.
     missing = (name for name in accumulate(module.split("."), "{}.{}".format) if name not in sys.modules)
     try:

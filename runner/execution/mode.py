@@ -16,7 +16,7 @@ class Mode(ABC):
 
     @abstractmethod
     async def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call users' code, plain or async."""
+        """Call users' code, plain or async. `fn` is positional only, since `kwargs` may have any name."""
 
     @abstractmethod
     async def store(self, operation: Callable[[], T]) -> T:

@@ -25,7 +25,7 @@ class Turn:
     id: str = ""
     repeats: int = 0  # how many equal calls came before it
     at: float = math.inf  # when it happened, if that was in an earlier pass
-    was_taken: bool = False  # so if it comes again, as a `receive` that rejects a message does, the order must say so
+    was_taken: bool = False  # a turn that comes again, as when `receive` rejects a message, is always recorded
     needs: list[str] = field(default_factory=list)  # journal fields; the turn goes if one is dropped or retired
 
 
@@ -105,7 +105,7 @@ class TurnOrder:
             self._place.attempt.errors.backdate(field, self._place.trail, to=turn.needs[0])
 
     def append(self, turn: Turn, before: Turn | None = None) -> None:
-        """It is stored with the next write, and so before anything that may rest on it."""
+        """Record a turn. The record is stored with the next write, and so before anything that may rest on it."""
         if len(self._last) >= TURNS_PER_ENTRY or not self._entries:
             self._last = []
             self._entries += 1

@@ -30,7 +30,7 @@ class Scope:
     def __init__(self, parent: "Place", handling: BaseException | None) -> None:
         self.id = ""
         self.parent = parent
-        self.is_new = True  # so a new write in it may be an old one of the parent's
+        self.is_new = True  # no earlier pass opened it, so a new write in it may be an old one of the parent's
         self.failed = False
         self.waits: dict[str, Entry] = {}
         self.handling = handling  # the error whose `except` or `finally` block opens the scope
@@ -54,13 +54,12 @@ class Place:
 
         self.is_known = attempt.journal.knows(id)
         self.debts = attempt.journal.debts(id)
-        self.writes: list[str] = []  # the step keys of those that this pass has made or replayed, here or inside
+        self.writes: list[str] = []  # the step keys of the writes that this pass has made or replayed, here or inside
         self.denials: defaultdict[str, int] = defaultdict(int)  # by key
         self.open_sagas = 0
         self.has_news = False  # a step or a wait in it has got its outcome in this pass, and not from the journal
-        self.waits = (
-            {} if id or scope else attempt.waits
-        )  # what it has suspended for; the places beside it go on meanwhile
+        # What the place has suspended for. The places beside it go on meanwhile.
+        self.waits = {} if id or scope else attempt.waits
         self.unwinding = False  # its waiting tasks have been told to stop, and are letting go of their locks
         self.in_flight: set[object] = set()  # a task or a coroutine for each call that has not ended
 
@@ -108,7 +107,7 @@ class Place:
         return not id or self.living.get(id, 0) > 0
 
     def end(self, *, failed: bool = False) -> None:
-        """Its function has returned or raised. Unless it waits, the tasks that it left behind start nothing."""
+        """The place's function has returned or raised. Unless the place waits, tasks left behind start nothing."""
         self._ended = not self.waits
         self.failed |= failed
 
@@ -131,6 +130,7 @@ class Place:
 
     @property
     def halted(self) -> bool:
+        """Whether the place is on its way out of this pass. Unlike `stopped`, that includes a place that waits."""
         return self.attempt.stop is not None or self.waiting or self._called_off()
 
     @property
@@ -139,7 +139,7 @@ class Place:
         return self.attempt.stop is not None or self.attempt.closed or self._called_off()
 
     def signal(self) -> Stop:
-        """The one that says why it has halted."""
+        """The signal that says why the place has halted."""
         return self.attempt.stop or (Suspended() if self.waiting else _failure_beside())
 
     def check_dropped(self) -> None:

@@ -16,7 +16,10 @@ from runner.execution.signals import Suspended
 
 
 async def recollect(place: Place, mode: Mode, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    """Only if its steps in `place` changed an argument, or are a saga's to undo or make anew. It makes nothing new."""
+    """Replay `fn` in `place`, and make no new call.
+
+    That is needed only if its steps changed an argument, or are a saga's to undo or make anew.
+    """
     attempt = place.attempt
     may_be_undone = (sagas_here() or attempt.claim.undo_ordered) and attempt.journal.undoable(place.id, FINISHED)
     if may_be_undone or _has_changes_to_restore(place):

@@ -30,6 +30,7 @@ class ReplayedResponse:
         self, status_code: int, headers: dict[str, str], text: str, base64: str | None = None, truth: bool = True
     ) -> None:
         self.status_code, self.text, self._truth = status_code, text, truth
+        # `content_of` reads `_content`, if this error is journaled again.
         self.content = self._content = text.encode() if base64 is None else b64decode(base64)
         self.headers = HTTPMessage()  # a mapping that ignores the case of a header's name
         for name, value in headers.items():

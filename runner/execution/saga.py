@@ -33,13 +33,13 @@ class Saga:
         self.blocks_loop = blocks_loop  # it is a plain `with` in async code
         self.failure = place.attempt.journal.get(f"{id}.error")  # from an earlier pass
         self.left = False
-        self.halted = False  # its place was, as the block was left
+        self.halted = False  # whether its place was halted as the block was left
         self.failing = False
         self.writes: dict[str, Undoable] = {}
         self.others: set[str] = set()  # the journal fields of its approvals, questions and messages
-        self.followers: set[str] = set()  # those of the reads that are to be made anew with its writes
+        self.followers: set[str] = set()  # the journal fields of the reads that are to be made anew with its writes
         self.on_retire: list[Callable[[], object]] = []  # called if its error ends the try, the latest first
-        self.unsure: list[BaseException] = []  # from idempotent writes, which may have applied
+        self.unsure: list[BaseException] = []  # the errors of idempotent writes that may have applied
         self.failed_inside: list[Saga] = []
         self.in_flight: set[object] = set()  # what its undoing waits for: calls, and the undoing of sagas inside
         self.parked: set[asyncio.Task[Any]] = set()
@@ -92,4 +92,4 @@ def outwards(saga: Saga | None) -> Iterator[Saga]:
 
 
 class UndoableWrites(dict[str, Undoable]):
-    """All that an attempt has made or replayed, by step key."""
+    """The writes with an undo that an attempt has made or replayed in its sagas, by step key."""

@@ -37,7 +37,7 @@ def _entry(parent: Place, scope: Scope, place_id: str, name: str, arguments: dic
 async def isolated(
     parent: Place, mode: Mode, policy: Policy, slot: Slot, fn: Callable[..., Any], args: Any, kwargs: Any, scope: Scope
 ) -> Any:
-    """The parent site. The function has a place of its own only so that a fallback can stand for all that it did."""
+    """Call a function under `@Isolate`. It has a place of its own, so a fallback can stand for all that it did."""
     parent.check()
     scope.id = await slot.find(mode)
     slot.note()
@@ -151,7 +151,7 @@ class Parallel:
             await self._replay_failure(field, failed, mode)
         await refuse_if_members_lost(self._scope, mode, self._name)
 
-        # Those in doubt or half undone go first, since no other can start a step until that is over.
+        # Members in doubt or half undone go first, since no other can start a step until that is over.
         order = iter(sorted(range(len(self._places)), key=lambda index: self._places[index] not in first))
         lanes = max(min(concurrency, len(self._places)), len(first.intersection(self._places)))
         if lanes > 1:

@@ -11,12 +11,12 @@ class Stop(BaseException):
 
 
 class Suspended(Stop):
-    """It sticks to the place that waits and not to the attempt, so the instances and branches beside it go on."""
+    """A place must wait. The signal sticks to that place and not to the attempt, so the places beside it go on."""
 
     def __init__(self, waits: dict[str, Entry] | None = None, *, mail_seen: int | None = None) -> None:
         super().__init__()
         self.mail_seen = mail_seen  # of a wait for a message or a child: the attempt's count of mail before it looked
-        self.waits = waits or {}  # those that the place does not have yet
+        self.waits = waits or {}  # the waits that the place does not have yet
 
 
 class LookAgain(Stop):

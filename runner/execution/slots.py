@@ -264,7 +264,7 @@ class Slot:
     def _come_after(self, other: "Slot") -> None:
         """`other` is the call before this one, and has other marks."""
         if self._place.attempt.journal.call(other.id) is None:
-            other.note()  # it is still out, and with no trace of it a later pass might give it this call's result
+            other.note()  # `other` is in flight. With no trace of it, a later pass might give it this call's result.
         elif self._faithful and self._receiver is not None and other._receiver is self._receiver:
             worn = Wear(self._place, self._receiver).names()
             if other._in_full.without(worn) == self._in_full.without(worn):

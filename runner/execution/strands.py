@@ -41,7 +41,7 @@ class Strand:
         return child
 
     def only_waits(self, first_child: int) -> bool:
-        """Whether it and the tasks that it has started from that one on have a wait, and no call in flight."""
+        """Whether this task and its descendants from `first_child` on have a wait, and no call in flight."""
         family = self.children[first_child:]
         for one in family:
             family += one.children
@@ -69,6 +69,8 @@ _running = threading.local()
 
 
 class Errand:
+    """A function that one of the agent's tasks has handed to a thread, as with `asyncio.to_thread`."""
+
     def __init__(self, strand: Strand) -> None:
         self.strand = strand
         self.handling = strand.error_in_hand()
@@ -81,7 +83,7 @@ class Errand:
         try:
             return func(*args)
         except TimeoutError as error:
-            self.timeout = error  # asyncio would raise a copy, which is not known for a step's error
+            self.timeout = error  # asyncio would raise a copy, which would not be recognised as a step's error
             raise
         finally:
             _running.errand = None

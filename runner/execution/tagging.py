@@ -27,14 +27,14 @@ def check_room(attempt: Attempt, tags: Mapping[str, str]) -> None:
 
 
 def set_tags(attempt: Attempt, tags: Mapping[str, str]) -> None:
-    """They take effect here at once, and in the store with the journal's next save."""
+    """The tags take effect here at once, and in the store with the journal's next save."""
     attempt.parts[NewTags].update(tags)
     for name, value in tags.items():
         attempt.journal.add_unsaved(Change("tag", f"{name}=", Entry("", "", "tag", "", {}, "", (), 0, value=value)))
 
 
 def save_soon(attempt: Attempt) -> None:
-    """So that the run can be found during its next step, however long. If this save fails, the next has the tags."""
+    """Store the tags now, so that the run can be found during a long step. If this save fails, the next has them."""
     save = partial(attempt.journal.save, partial(attempt.persister.record_read, attempt.lease))
     if on_event_loop():
         _savers.submit(save)

@@ -42,7 +42,7 @@ class _Ready(NamedTuple):
 
 
 class Turnstile:
-    """Only its event loop's thread uses it."""
+    """It belongs to its event loop's thread. Other threads only read its state, or schedule work on that loop."""
 
     def __init__(self, place: Place, loop: asyncio.AbstractEventLoop, number: int) -> None:
         self.order = TurnOrder(place, number)
@@ -118,7 +118,7 @@ class Turnstile:
 
     def begin(self, turn: Turn) -> None:
         self._under_way[id := turn.id[:ID_CHARACTERS]] = self.last
-        if id in self._overtaken and not self._following:  # it was only late, and did not depend on the new ones
+        if id in self._overtaken and not self._following:  # the turn was only late, and needed no new one
             self.order.skip(Turn("", id))
 
     def end(self, turn: Turn) -> None:
@@ -230,7 +230,7 @@ class Turnstile:
         self._following = True
         if self.order.was_skipped(turn) and turn.at < math.inf and self.order.entry:
             message = f"The result of {turn.name} came back later than in the first pass, where it raced with others."
-            with suppress(Stop):  # it sticks to the attempt
+            with suppress(Stop):  # a strict app's stop signal sticks to the attempt
                 warn(self._place, message, self.order.entry.but(name=turn.name))
         if self.order.strike(turn):
             self._stuck_since = None

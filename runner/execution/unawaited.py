@@ -61,7 +61,7 @@ class _Unclosed:
 def must_be_awaited(
     place: Place, what: str, start: Callable[[], Coroutine[Any, Any, T]], instead: Callable[[], object] | None = None
 ) -> Coroutine[Any, Any, T]:
-    """If it is dropped, the place fails or does `instead`, at its next call or else at its end."""
+    """If the coroutine is dropped, the place fails or does `instead`, at its next call or else at its end."""
     coroutine = _awaited(unclosed := _Unclosed(), start)
     coroutine.__qualname__ = coroutine.__name__ = what  # type: ignore[attr-defined]
     unclosed.watch = _Watch(coroutine, place, what, instead)
@@ -76,7 +76,7 @@ async def _awaited(unclosed: _Unclosed, start: Callable[[], Coroutine[Any, Any, 
 
 
 def check_all_awaited(attempt: Attempt) -> None:
-    """The agent has returned."""
+    """Called once the agent has returned."""
     for place in attempt.parts.get(_Dropping, ()):
         if not place.has_failed():
             place.check_dropped()

@@ -85,7 +85,7 @@ def _is_marked(attempt: Attempt, saga_id: str, *marks: str) -> bool:
 
 
 async def unwind(saga: Saga, mode: Mode, error: BaseException | None) -> None:
-    """If it returns, `error` is to go on."""
+    """Undo the saga's writes. If this returns, the caller lets `error` propagate."""
     # A saga that blocks the event loop would wait for ever for work on it.
     turn, around = Turn("an undo"), [one for one in sagas_here() if not (one.blocks_loop and mode is AWAITING)]
     for outer in around:
@@ -193,7 +193,7 @@ def open_writes(attempt: Attempt, *ends: str) -> list[Entry]:
 
 
 def check_sagas_ended(place: Place) -> None:
-    """The agent has returned."""
+    """Called once the agent has returned."""
     for saga_id in place.attempt.unfinished.copy():
         _refuse_if_left(place, place.attempt.journal.undoable(saga_id))
     for entry in open_writes(place.attempt, CANCELLED)[:1]:
@@ -272,7 +272,7 @@ async def _undo(write: Undoable, mode: Mode) -> None:
 
 
 def _refuse_if_unawaited(undo: Place, result: object) -> None:
-    """Awaitables that the undo's `result` holds have not been dropped yet, but nothing will await them."""
+    """Nothing will await the awaitables in the undo's `result`. It is passed to keep them alive for this check."""
     if undo.undoes and has_unawaited(undo):
         raise TypeError(
             f"The undo of step {undo.undoes.name} made a call that was never awaited. "
@@ -288,7 +288,7 @@ def _refuse_if_left(place: Place, writes: list[Entry]) -> None:
 
 
 def _retire(saga: Saga) -> None:
-    """Its error has ended the try. The next one begins a new saga, with new writes in place of the undone ones."""
+    """The saga's error has ended the try. The next try begins a new saga, and makes the undone writes anew."""
     journal = saga.place.attempt.journal
 
     def mark(field: str, flag: str, *states: str) -> None:

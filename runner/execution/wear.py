@@ -1,4 +1,9 @@
-"""What steps do to the object that a method is called on."""
+"""What steps do to the object that a method is called on, such as to count requests or to log in on first use.
+
+An attribute that a step of the run has changed is *worn*, in all objects of that class. Its value on replay depends on
+whether the change was restored, on the order of tasks, and on what other runs have done with the object. So it tells
+two calls apart only if the object *is faithful* at both, which means that none of these has had an effect.
+"""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -25,12 +30,7 @@ _users: dict[int, _User] = {}  # by the id of each object that a step has change
 
 
 class Wear:
-    """What steps do to the object that a method is called on, such as to count requests or to log in on first use.
-
-    An attribute that a step of the run has changed is *worn*, in all objects of that class. Its value on replay depends
-    on whether the change was restored, on the order of tasks, and on what other runs have done with the object. So it
-    tells two calls apart only if the object *is faithful* at both, which means that none of these has had an effect.
-    """
+    """The wear of one object, as seen from the caller's task."""
 
     def __init__(self, place: Place, obj: object) -> None:
         strand = current_strand.get()
