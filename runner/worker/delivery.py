@@ -65,8 +65,12 @@ class _ClaimingConsumer(Consumer):
         self._slots = slots
         self._suspects = suspects
         self._timeout = timeout
+        self._filled = 0  # how many slots the last claim took, if it left none free
 
     def __next__(self) -> MessageProxy | None:
+        if self._filled:
+            self._slots.gather(self._filled)
+            self._filled = 0
         room, claims = self._slots.take_free(self._timeout), list[Claim]()
         if not room:
             return None
@@ -79,6 +83,7 @@ class _ClaimingConsumer(Consumer):
             self._slots.give_back(room - len(claims))
         if may_have_more:
             self._slots.expect_runs()
+            self._filled = room if len(claims) == room else 0
         return MessageProxy(Message[Any](QUEUE, ACTOR, (claims,), {}, {}, "claims", 0)) if claims else None
 
     def ack(self, message: MessageProxy) -> None:
