@@ -60,7 +60,7 @@ class RunContext:
             tagging.save_soon(attempt)
         return None
 
-    def add_usage(self, **counts: int) -> None:
+    def add_usage(self, /, **counts: int) -> None:
         """Count what this step has used, such as tokens. It is stored with the result, so no replay counts it again."""
         if (step_key := current_step_key.get()) is None:
             raise RuntimeError("add_usage() works only inside a step. Between steps, each replay would count again.")

@@ -6,7 +6,7 @@ So arguments that do not fit go back to the model, and never put a write in doub
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks import AsyncCallbackManagerForToolRun
@@ -113,7 +113,8 @@ def _awaiting(tool: BaseTool, function: Callable[..., Any], call_id: str | None,
             kwargs["run_manager"] = manager.get_sync()
         if not runs_between_steps(tool, function):
             return await ToolCall.of(tool, function, call_id, args, kwargs).result_async(on_thread)
+        bound = partial(function, *args, **kwargs)  # `run_in_executor` cannot pass on an argument named `func`
         with own_scratchpad():
-            return await (run_in_executor(None, function, *args, **kwargs) if on_thread else function(*args, **kwargs))
+            return await (run_in_executor(None, bound) if on_thread else bound())
 
     return call

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 from pydantic import BaseModel
 
-from runner import Isolate, saga, step
+from runner import Isolate, current_run, saga, step
 from tests.rigs.by_hand import fail_first_attempt
 
 
@@ -99,3 +99,8 @@ def test_an_isolated_function_and_its_fallback_take_keyword_arguments_of_any_nam
         fail_first_attempt()
 
     assert (rig.run(agent).status, seen) == ("completed", [CLASHING] * 2)
+
+
+def test_usage_may_have_any_name(rig):
+    count = step(effect="read")(lambda: current_run().add_usage(**CLASHING))
+    assert rig.run(lambda: count()).usage == CLASHING

@@ -302,3 +302,15 @@ def test_what_a_tool_has_captured_may_change(rig, provider, running):
 
     provider.script += calls("pay", {"cents": 5}), Fail(503), Say("Done.")
     assert (rig.run(running(agent_with(provider, pay))).result, count) == ("Done.", 1)
+
+
+@pytest.mark.parametrize("options", [{"effect": "once"}, False], ids=["step", "no step"])
+def test_a_tools_arguments_may_have_any_name(rig, provider, running, options):
+    def plot(func: str, executor_or_config: str, function: str, tool: str, fn: str) -> str:
+        """Plot."""
+        return func + executor_or_config + function + tool + fn
+
+    arguments = {"func": "a", "executor_or_config": "b", "function": "c", "tool": "d", "fn": "e"}
+    provider.script += calls("plot", arguments), Say("Done.")
+    run = rig.run(running(agent_with(provider, declared(plot, options))))
+    assert (run.failure, told(provider)) == (None, ["abcde"])
