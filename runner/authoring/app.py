@@ -100,6 +100,8 @@ class App:
         def register(fn: F) -> F:
             if not callable(fn):
                 raise TypeError(f"@app.agent takes its options by name: write name={fn!r}.")
+            if not (name or hasattr(fn, "__name__")):
+                raise TypeError(f"A {type(fn).__name__} has no name for its runs to know it by. Give the agent name=.")
             seconds, caps = to_seconds(timeout, "The timeout"), check_budget(budget)
             agent = Agent(fn, check_agent(name or fn.__name__), retry, seconds, self._strict, caps, self._arounds)
             if not isinstance(retry, Retry):

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 from pydantic import BaseModel
 
-from runner import Isolate, current_run, saga, step
+from runner import App, Isolate, current_run, saga, step
 from tests.rigs.by_hand import fail_first_attempt
 
 
@@ -104,3 +104,14 @@ def test_an_isolated_function_and_its_fallback_take_keyword_arguments_of_any_nam
 def test_usage_may_have_any_name(rig):
     count = step(effect="read")(lambda: current_run().add_usage(**CLASHING))
     assert rig.run(lambda: count()).usage == CLASHING
+
+
+@pytest.mark.parametrize("fn", [partial(times, 2), Doubler(), AsyncFinder()])
+def test_a_callable_with_no_name_is_refused_with_a_remedy(fn):
+    nameless = f"A {type(fn).__name__} has no name"
+    with pytest.raises(TypeError, match=f"{nameless}.* Give the step name="):
+        step(effect="read")(fn)
+    with pytest.raises(TypeError, match=f"{nameless}.* Give the agent name="):
+        App().agent(fn)
+    with pytest.raises(TypeError, match=f"{nameless}.* Put Isolate on a function that calls it"):
+        Isolate("failed", fallback=None)(fn)
