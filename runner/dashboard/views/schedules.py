@@ -1,8 +1,7 @@
 """Schedules, and the forms that create, edit and remove them."""
 
 import json
-from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from starlette.responses import Response
 
@@ -83,10 +82,13 @@ def _present(visit: Visit) -> Stored | None:
     return visit.client._stored_schedule(visit.fields["name"]) if visit.fields.get("name") else None
 
 
-def _last_run(visit: Visit, run_id: str | None) -> RunSummary | None:
-    with suppress(RunNotFound, StoreUnavailable):  # it has expired, or its shard is down
+def _last_run(visit: Visit, run_id: str | None) -> RunSummary | Literal["shard_down"] | None:
+    try:
         return visit.client._summary(run_id) if run_id else None
-    return None
+    except RunNotFound:
+        return None
+    except StoreUnavailable:
+        return "shard_down"
 
 
 def _refuse_if_changed(visit: Visit) -> None:

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 import pytest
 
+from persistence.errors import RunNotFound, StoreUnavailable
 from persistence.model.encryption import Keyring
 from runner import Client, Settings, current_run, step
 from runner.dashboard.views import limits, pauses, schedules, tenants
@@ -177,6 +178,22 @@ def test_a_new_schedule_shows_its_ticks_last_run_and_budget(web, rig):
     assert f"Last run{run.id} queued" in web.read("/schedules")
     assert rig.client.get(run.id).input == {"team": "sales"}
     assert "digest exists already" in web.words(web.form("/schedules/set", "set")(**typed), 409)
+
+
+@pytest.mark.parametrize(
+    ("error", "words"), [(RunNotFound, "No longer stored"), (StoreUnavailable, "{id} Its shard is down")]
+)
+def test_a_last_run_that_is_gone_is_told_from_one_whose_shard_is_down(web, rig, monkeypatch, error, words):
+    rig.client.schedule("digest", "report", cron="* * * * *")
+    rig.store.scripts.clock_shift += 60
+    tick_schedules(rig.shards, ["digest"], None)
+    (run,) = rig.client.list()
+
+    def fail(run_id):
+        raise error(run_id)
+
+    monkeypatch.setattr(rig.client, "_summary", fail)
+    assert f"Last run{words.format(id=run.id)}" in web.read("/schedules")
 
 
 @pytest.mark.parametrize(
