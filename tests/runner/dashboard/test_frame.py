@@ -4,6 +4,7 @@ import getpass
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from starlette.responses import Response
@@ -122,3 +123,12 @@ def test_a_fresh_install_is_welcomed_until_it_has_a_run(web_for, tmp_path):
         assert not list(tmp_path.iterdir())
         run_id = client.enqueue("agent")
         assert run_id in web.read("/runs")
+
+
+def test_every_reason_of_a_dead_letter_has_a_colour(web):
+    reference = (Path(__file__).parents[3] / "docs/reference.md").read_text()
+    table = reference.partition("| Reason | Meaning |")[2].partition("\n\n")[0]
+    reasons = set(re.findall(r"^\| `(\w+)`", table, re.M))
+    selectors = "".join(re.findall(r"([^{}]*)\{ --tone:", web.get("/static/style.css").text))
+    assert "not_retryable" in reasons
+    assert reasons - set(re.findall(r"\.is-(\w+)", selectors)) == set()
