@@ -101,7 +101,7 @@ def status(json: options.Json = False) -> None:
 def cancel(
     run: options.RunId,
     undo: Annotated[
-        bool, Option("--undo", help="Have a worker undo the run's open sagas first. The run may be dead.")
+        bool, Option("--undo", help="Have a worker undo the run's open sagas first. This works on a dead run too.")
     ] = False,
     by: options.By = None,
     note: options.Note = None,
