@@ -32,7 +32,8 @@ REMEDIES = {
 }
 
 # Every divergence is a `ReplayDiverged`, so only the words of its message tell the cause. A message with none of these
-# is a replay warning, which stops a run in a strict app.
+# is a replay warning, which stops a run in a strict app. tests/runner/checking/test_causes.py ties each phrase to the
+# modules that write it.
 _CAUSES = {
     "If it is the same write": "replay_warning",
     "already went ahead with other arguments": "changed_write",
