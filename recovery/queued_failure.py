@@ -18,6 +18,7 @@ from recovery.isolation_event import isolation_event
 from recovery.retry import Retry
 
 DEFAULT_RETRY = Retry()
+DEAD_LETTER_LINE = "Run dead-lettered"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +74,7 @@ class QueuedFailureRecovery:
         elif verdict is not Verdict.OK or report is None:
             self._log("error", "Failure not stored: the run is left to the reaper", **about)
         elif report.reason:
-            self._log("error", "Run dead-lettered", **about, reason=report.reason, error=_headline(report.failure))
+            self._log("error", DEAD_LETTER_LINE, **about, reason=report.reason, error=_headline(report.failure))
         else:
             retry_in = round(report.delay, 3)
             self._log("warning", "Run requeued", **about, retry_in=retry_in, error=_headline(report.failure))

@@ -19,6 +19,7 @@ from sentry_sdk.scope import add_global_event_processor, use_isolation_scope
 from persistence.model.records import Event
 from recovery.classify.causes import real_cause, walk
 from recovery.errors import RunTimeout, WorkerLost
+from recovery.queued_failure import DEAD_LETTER_LINE
 from runner.authoring.app import App
 from runner.authoring.context import RunContext
 
@@ -28,7 +29,6 @@ ATTEMPTS_KEPT = 10_000
 FRAMES_KEPT = 100
 FLUSH_SECONDS = 2.0
 
-_DEAD_LETTER_LINE = "Run dead-lettered"
 _WORDED_BY_RUNNER = (RunTimeout.__name__, WorkerLost.__name__)
 
 
@@ -139,7 +139,7 @@ def _filter_log_lines() -> None:
 
     @add_global_event_processor
     def filter_event(event: Any, hint: Any) -> Any:
-        if getattr((hint or {}).get("log_record"), "msg", None) == _DEAD_LETTER_LINE:
+        if getattr((hint or {}).get("log_record"), "msg", None) == DEAD_LETTER_LINE:
             return None
         if breadcrumbs := event.get("breadcrumbs"):
             breadcrumbs["values"] = [one for one in breadcrumbs["values"] if one.get("category") != "runner"]

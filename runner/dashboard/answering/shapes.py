@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
 
+from runner.execution.values.objects import SECRET_MASK
+
 MOST_CONTROLS = 300  # shared definitions can make a short schema stand for millions
 DEEPEST = 8
-SECRET_MASK = "**********"
 
 MISSING: Final[Any] = object()
 

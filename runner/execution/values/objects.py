@@ -26,6 +26,7 @@ T = TypeVar("T")
 CORE, EXTRA, PRIVATE = "", "+", "-"
 MEMBER = "_name_"  # in the state of an enum's member
 SECRETS = (Secret, SecretStr, SecretBytes)
+SECRET_MASK = "**********"  # as pydantic writes a secret
 # An instance of these classes can be made again from its `str`.
 WRITTEN = (PurePath, AnyUrl, Url, MultiHostUrl, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
 
@@ -204,7 +205,7 @@ def alike(one: Any, other: Any) -> bool:
     try:
         return bool(one == other) if has_equality else state_of(one) == state_of(other)
     except Exception:
-        return "**********" not in text  # the equal reprs must decide, unless they mask a secret
+        return SECRET_MASK not in text  # the equal reprs must decide, unless they mask a secret
 
 
 def without_addresses(text: str) -> str:

@@ -24,13 +24,12 @@ from persistence.model import payload
 from persistence.model.digests import canonical, digest, digest_of_json
 from recovery.classify.masking import mask
 from runner.execution.values.leaves import SCALARS
-from runner.execution.values.objects import EXTRA, PRIVATE, SECRETS, is_root_model, kind_of, state_of
+from runner.execution.values.objects import EXTRA, PRIVATE, SECRET_MASK, SECRETS, is_root_model, kind_of, state_of
 from runner.execution.values.shapes import JSON_CONFIG, fields_of
 
 PREVIEW_CHARACTERS = 500
 MAX_DESCRIBED = 50  # attributes of a method's object
 LONGEST_DESCRIBED = 40  # characters
-MASK = "**********"
 
 _NAME_OF_A_SECRET = re.compile(
     r"token|secret|pass(?:w|phrase|code|$)|pwd|cred(?:s|ential)|auth(?!or$|or_)|cookie|bearer|webhook|session_?id"
@@ -128,7 +127,7 @@ def describe(obj: Any) -> dict[str, Any]:
             continue
         shown = _leaf(item)
         is_secret = _NAME_OF_A_SECRET.search(name) or (isinstance(shown, str) and _may_be_a_secret(shown))
-        described[name] = MASK if is_secret else shown
+        described[name] = SECRET_MASK if is_secret else shown
     return described
 
 

@@ -9,7 +9,8 @@ from pydantic import BaseModel, PlainSerializer, SecretStr
 from persistence.errors import Conflict
 from persistence.model.digests import digest
 from runner import branches, current_run, saga, step
-from runner.execution.values.snapshots import MASK, classes_in, describe
+from runner.execution.values.objects import SECRET_MASK
+from runner.execution.values.snapshots import classes_in, describe
 from tests.rigs.by_hand import fail_first_attempt
 
 
@@ -49,7 +50,7 @@ def test_run_of_format_1_keeps_the_step_key_of_a_secret(rig):
     block = step(effect="once", name="block", key=lambda card: card)(lambda card: None)
     run_id, claim = rig.enqueue(lambda: block(SecretStr("1"))), rig.persister.claim
     rig.persister.claim = lambda *arguments: replace(claim(*arguments), format=1)
-    assert rig.finish(run_id).steps[0].step_key == digest(run_id, "key", "block", MASK)
+    assert rig.finish(run_id).steps[0].step_key == digest(run_id, "key", "block", SECRET_MASK)
 
 
 @LOOK_ALIKE
@@ -108,7 +109,7 @@ def test_object_is_described_without_its_secrets_and_clients():
             self._owner, self.api_key, self.code, self.client = "ann", "k", SecretStr("1"), object()
             self.url, self.headers = "postgres://ann:hunter2@db/shop", {"Authorization": "x"}
 
-    assert describe(Account()) == {"api_key": MASK, "url": MASK}
+    assert describe(Account()) == {"api_key": SECRET_MASK, "url": SECRET_MASK}
 
 
 @pytest.mark.parametrize("shared", [True, False], ids=["before_the_undo", "after_the_undo"])
