@@ -1,10 +1,12 @@
 """The app that the daemons serve. Each order looks up, reserves and pays, in one of several ways.
 
 Beside these orders it has conversations: a talk with its errands and its listener, and a family that is cancelled.
+Its surveys call services that have a rate or a usage limit.
 """
 
 import asyncio
 import logging
+import secrets
 import time
 from contextlib import suppress
 from functools import partialmethod
@@ -12,6 +14,7 @@ from pathlib import Path
 
 from runner import (
     App,
+    ApprovalDenied,
     NotApplied,
     Retry,
     WaitExpired,
@@ -26,11 +29,25 @@ from runner import (
     start_over,
     step,
 )
-from tests.chaos.plan import FREEZE_SECONDS, PATIENCE_SECONDS, PAYMENTS, SERVICE, TOKENS, TURNS, TURNS_PER_GENERATION
+from tests.chaos.plan import (
+    CALLS_A_SURVEY,
+    CENTS,
+    FREEZE_SECONDS,
+    METERED,
+    PATIENCE_SECONDS,
+    PAYMENTS,
+    RATED,
+    SERVICE,
+    TOKENS,
+    TURNS,
+    TURNS_PER_GENERATION,
+    WORDS_A_CALL,
+)
 from tests.chaos.world import Deed, World
 
 CALL_SECONDS = 0.025  # so that calls to the service meet
 TOKEN_SECONDS = 0.01  # so that a part of an answer is in the stream when a fault comes
+REFUND_PAUSE_SECONDS = 0.1  # so that the undoing after a cancel meets the next fault
 MOST_CENTS = 20
 
 world = World(Path.cwd())
@@ -122,6 +139,16 @@ def pay_refundably(item: int, pause: float, hold: str | None) -> Deed:
     return act("pay", pause, None, item)  # the hold is for its refund
 
 
+@step(effect="once", undo=lambda payment, item, pause, hold: refund(payment, item, REFUND_PAUSE_SECONDS, None))
+def pay_revocably(item: int, pause: float, hold: str | None) -> Deed:
+    return act("pay", pause, hold if item == 1 else None, item)  # one payment is before the hold, and one after
+
+
+@step(effect="once", approval=True)
+def pay_if_approved(item: int, pause: float, hold: str | None, cents: int) -> Deed:
+    return act("pay", pause, hold, item)
+
+
 @step(effect="once")
 def pay_a_cent(item: int, pause: float, hold: str | None) -> Deed:
     current_run().add_usage(cents=1)
@@ -158,6 +185,14 @@ def order(kind: str, pause: float, hold: str | None = None):
             deeds += [pay_refundably(item, pause, hold) for item in range(PAYMENTS[kind])]
             if kind == "undone":
                 raise Declined
+    elif kind == "revocable":
+        with saga():
+            deeds += [pay_revocably(item, pause, hold) for item in range(PAYMENTS[kind])]
+            if hold == "finish":  # while the saga is still open
+                world.hold(current_run())
+    elif kind in CENTS:
+        with suppress(ApprovalDenied):
+            deeds.append(pay_if_approved(0, pause, hold, CENTS[kind]))
     elif kind == "budgeted":
         deeds += [pay_a_cent(item, pause, hold) for item in range(MOST_CENTS)]
     else:
@@ -183,6 +218,26 @@ async def light(kind: str):
 @app.agent
 async def tick():
     await pay_at_once(int(current_run().scheduled_at.timestamp()))
+
+
+@step(effect="read", service=RATED, ignore="ticket")
+def call_under_rate(number: int, ticket: int) -> None:
+    world.do(current_run(), RATED, ticket)
+
+
+@step(effect="read", service=METERED, ignore="ticket")
+def call_under_usage_limit(number: int, ticket: int) -> None:
+    world.do(current_run(), METERED, ticket)
+    current_run().add_usage(words=WORDS_A_CALL)
+
+
+@app.agent
+def survey(service: str):
+    for number in range(CALLS_A_SURVEY):
+        ticket = secrets.randbelow(10**9)  # new in each pass, to tell which deeds belong to one call
+        world.do(current_run(), "ask", ticket)
+        (call_under_rate if service == RATED else call_under_usage_limit)(number, ticket)
+        world.do(current_run(), "return", ticket)
 
 
 def elsewhere(number):

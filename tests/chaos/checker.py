@@ -8,8 +8,9 @@ from datetime import datetime
 from persistence.model.options import NO_FLOW, Flow
 from recovery.decision import CRASH_BUDGET
 from runner import Event, Run
+from tests.chaos.approving import Decision
 from tests.chaos.faults import Blow
-from tests.chaos.plan import BUDGET, PAYMENTS
+from tests.chaos.plan import BUDGET, CENTS, PAYMENTS
 from tests.chaos.stores import Loss
 from tests.chaos.world import Deed
 
@@ -55,6 +56,8 @@ class Case:
     flow: Flow = NO_FLOW
     cancelled: bool = False  # the operator's cancel was accepted
     losses: Sequence[Loss] = ()  # the killed primaries that had its shard
+    decisions: Sequence[Decision] = ()  # that the approver sent
+    undo_ordered: float | None = None  # when the operator's cancel with undo was acknowledged
 
     @property
     def marks(self):
@@ -169,7 +172,7 @@ def wrong_outcomes(case):
         yield f"it is {case.run.status} ({case.run.reason})"
     elif not {deed.item for deed in case.did("pay")} >= set(range(PAYMENTS[case.kind])):
         yield "it ended without a payment"
-    elif case.kind != "budgeted" and any(deed.item >= PAYMENTS[case.kind] for deed in case.did("pay")):
+    elif case.kind not in ("budgeted", "denied") and any(deed.item >= PAYMENTS[case.kind] for deed in case.did("pay")):
         yield "it made a payment too many"
     for event in case.events:
         if event.kind == "failure_isolated":
@@ -179,6 +182,8 @@ def wrong_outcomes(case):
 
 
 def wrong_undos(case):
+    if case.undo_ordered:
+        return
     items = list(dict.fromkeys(deed.item for deed in case.did("pay")))
     if case.kind != "undone":
         if any(item < 0 for item in items):
@@ -187,6 +192,37 @@ def wrong_undos(case):
         paid = range(PAYMENTS[case.kind])
         if items != [*paid, *(-1 - item for item in reversed(paid))]:
             yield f"its payments and refunds were {items}"
+
+
+def wrong_undos_after_cancel(case):
+    """The run was held when the undo was ordered, so its write in flight was already in the ledger."""
+    if case.undo_ordered and case.run and case.run.status == "cancelled":
+        items = list(dict.fromkeys(deed.item for deed in case.did("pay")))
+        paid = [item for item in items if item >= 0]
+        if items != [*paid, *(-1 - item for item in reversed(paid))]:
+            yield f"its payments and refunds were {items}"
+        if any(deed.item >= 0 and deed.at > case.undo_ordered for deed in case.did("pay")):
+            yield "it made a payment after the cancel"
+
+
+def unapproved_payments(case):
+    """A payment may come before the approver has the reply. Its fence takes the approval's event to the replicas."""
+    sent = [one.sent for one in case.decisions if one.is_approval]
+    for deed in case.did("pay") if case.kind in CENTS else ():
+        stored = [seconds_of(event) for event in case.events if event.kind == "request_approved"]
+        if not all(one.is_approval for one in case.decisions):
+            yield "it paid, though it was denied"
+        elif not all(any(at <= deed.at for at in times) for times in (sent, stored)):
+            yield "it paid before it had an approval"
+
+
+def lost_decisions(case):
+    """Only a killed primary may lose a decision that was acknowledged."""
+    for one in [one for one in case.decisions if one.acknowledged][:-1]:
+        if not any(one.sent <= loss.end and loss.start <= one.acknowledged for loss in case.losses):
+            yield "it was asked about again after a decision"
+    if case.kind == "denied" and case.run and case.run.status == "completed" and not case.decisions:
+        yield "it took a denial that nobody gave"
 
 
 def passed_budgets(case):
@@ -209,6 +245,9 @@ CHECKS = {
     "finished steps paid for again": repeated_steps,
     "wrong outcomes": wrong_outcomes,
     "sagas undone wrongly": wrong_undos,
+    "cancels undone wrongly": wrong_undos_after_cancel,
+    "payments without an approval": unapproved_payments,
+    "decisions lost or made up": lost_decisions,
     "budgets passed": passed_budgets,
 }
 

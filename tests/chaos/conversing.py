@@ -103,6 +103,9 @@ class Users:
     def enqueue(self, agent, input, **options):
         return self._until_answered(partial(self._caller.enqueue, agent, input, key=uuid4().hex, **options))
 
+    def has_ended(self, run_id):
+        return self._until_answered(lambda: self._client.get(run_id).finished_at)
+
     def _send(self, run_id, seen, chance):
         def send(message):
             try:
@@ -153,7 +156,7 @@ class Users:
     def _is_revived(self, run_id):
         """For a talk that seemed to have ended. If it died as a crash loop, this waits for the operator's redrive."""
         self._poll(lambda: self._client.get(run_id).reason != "crash_loop")
-        return self._until_answered(lambda: not self._client.get(run_id).finished_at) and not self._closed.is_set()
+        return not self.has_ended(run_id) and not self._closed.is_set()
 
     def _cancel(self, run_id, delay):
         self._poll(lambda: self._client.get(run_id).steps)  # it has a child

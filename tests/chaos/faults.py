@@ -22,6 +22,7 @@ PAUSED = (("queue", "default"), ("agent", "order"), ("tenant", "acme"))
 PAUSE_SECONDS = 0.3
 CUTS = 5
 LONGEST_LOSS_SECONDS = 0.2
+OUTAGES = ("restart-redis", "drop-replies", "cut-connections", "reshard", "fail-over", "kill-primary")
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,17 @@ class Blow:
     end: float
 
 
+@dataclass(frozen=True)
+class Outage:
+    """A fault during which Redis may not answer."""
+
+    start: float
+    end: float
+
+
 class Faults:
     def __init__(self, world, fleet, store, operator):
-        self.blows, self.losses = [], []
+        self.blows, self.losses, self.outages = [], [], []
         self._operator = operator
         self._world, self._fleet, self._store = world, fleet, store
         self._lasting = []
@@ -43,7 +52,10 @@ class Faults:
     def strike(self, round, bait, talker):
         chance = random.Random(round.seed)
         time.sleep(chance.uniform(0, 0.2))  # so that the crowd is found at a different point each time
+        start = time.time()
         getattr(self, "_" + round.fault.replace("-", "_"))(bait, chance)
+        if round.fault in OUTAGES:  # replies are still dropped after that fault has returned
+            self.outages.append(Outage(start, max(time.time(), start + DROP_SECONDS)))
         if strike_too := {"kill": self._kill_child, "freeze": self._freeze_child}.get(round.fault.split("-")[0]):
             with suppress(ProcessLookupError):  # it has died with the bait
                 strike_too(talker, chance)
@@ -138,6 +150,10 @@ class Faults:
         self._operator.cancel(bait.run)
         self._operator.cancel_latest(CANCELS_IN_CROWD, chance)
         self._later(LEASE_SECONDS + 1, lambda: self._world.let_go(bait.run))
+
+    def _cancel_with_undo(self, bait, chance):
+        self._operator.cancel_with_undo(bait.run)
+        self._later(chance.uniform(0, 1), lambda: self._world.let_go(bait.run))
 
     def _redrive(self, bait, chance):
         self._let_die(bait)

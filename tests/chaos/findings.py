@@ -7,17 +7,20 @@ from runner.cli.output import Exit
 from tests.chaos.checker import CHECKS
 from tests.chaos.conversation_checker import FAMILY_CHECKS, TALK_CHECKS, family_pressure, talk_pressure
 from tests.chaos.flow_checker import FLOW_CHECKS, held_by_pauses, pressure, started_in_pauses
+from tests.chaos.meter_checker import METER_CHECKS, meter_pressure
 from tests.chaos.store_checker import REMAINS_CHECKS, TICK_CHECKS
 
 BREACHES = (
     *CHECKS,
     *FLOW_CHECKS,
     "starts during a pause",
+    *METER_CHECKS,
     *TALK_CHECKS,
     *FAMILY_CHECKS,
     *TICK_CHECKS,
     *REMAINS_CHECKS,
     "keys of flow control left",
+    "errors that the approver got",
     "daemons that ended unasked",
     "parts that did not finish",
 )
@@ -49,7 +52,13 @@ class Findings:
                 "runs cancelled": case.cancelled,
                 "runs struck into a crash loop": any(event.get("reason") == "crash_loop" for event in case.events),
                 "redrives": kinds["run_redriven"],
-                "sagas undone": any(deed.item < 0 for deed in case.did("pay")),
+                "sagas undone": not case.undo_ordered and any(deed.item < 0 for deed in case.did("pay")),
+                "cancels with undo": bool(case.undo_ordered),
+                "writes undone after a cancel": sum(deed.item < 0 for deed in case.did("pay") if case.undo_ordered),
+                "cancels with undo that lost a worker": bool(case.undo_ordered and failures),
+                "payments approved": kinds["request_approved"],
+                "payments denied": kinds["request_denied"],
+                "decisions sent again": len(case.decisions[1:]),
                 "runs stopped by their budget": any(cause.category == "over_budget" for cause in failures),
             }
         )
@@ -65,6 +74,12 @@ class Findings:
             for run_id, breach in check(cases):
                 self._blame(name, run_id, breach)
         self.seen.update(pressure(cases))
+
+    def add_metering(self, metering):
+        for name, check in METER_CHECKS.items():
+            for run_id, breach in check(metering):
+                self._blame(name, run_id, breach)
+        self.seen.update(meter_pressure(metering))
 
     def add_conversations(self, talks, families):
         for cases, checks, pressure_of in (

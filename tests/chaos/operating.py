@@ -30,6 +30,7 @@ class Operator:
     def __init__(self, client, shards, accepted):
         """`accepted` has the order of each run so far, by its id."""
         self.cancelled = set()
+        self.undo_orders = {}  # a run's id -> when its cancel with undo was acknowledged
         self.purged = {}  # a run's id -> what was stored of it just before
         self.erased = {}  # the same
         self.pauses = []
@@ -59,8 +60,15 @@ class Operator:
             self._client.cancel(run_id)
             self.cancelled.add(run_id)
 
+    def cancel_with_undo(self, run_id):
+        with suppress(Conflict):  # it has a write in doubt
+            self._client.cancel(run_id, undo=True)
+            self.cancelled.add(run_id)
+            self.undo_orders[run_id] = time.time()
+
     def cancel_latest(self, count, chance):
-        latest = list(self._accepted)[-LATEST_RUNS:]
+        # A plain cancel would cut an undoing short.
+        latest = [run_id for run_id in list(self._accepted)[-LATEST_RUNS:] if run_id not in self.undo_orders]
         for run_id in chance.sample(latest, min(count, len(latest))):
             self.cancel(run_id)
 

@@ -12,7 +12,7 @@ FREEZE_SECONDS = 2 * LEASE_SECONDS
 FAULTS = (
     *("kill-child", "freeze-child", "freeze-daemon", "kill-daemon"),
     *("restart-redis", "drop-replies", "spoil-logging", "drain-daemon"),
-    *("redrive", "cancel", "purge", "pause", "erase"),
+    *("redrive", "cancel", "cancel-with-undo", "purge", "pause", "erase"),
 )
 ONE_SERVER_ONLY = ("restart-redis", "drop-replies")
 CLUSTER_FAULTS = (
@@ -23,13 +23,18 @@ FOR_DEAD_LETTERS = ("redrive", "purge")
 HOLDS = ("pay", "look_up", "finish")
 
 SHARES = {"plain": 5, "limited": 3, "async": 3, "probed": 3, "retried": 2, "fan_out": 1, "sleeping": 2, "doomed": 1}
-SHARES |= {"saga": 1, "undone": 1, "budgeted": 1}
+SHARES |= {"saga": 1, "undone": 1, "budgeted": 1, "approved": 2, "denied": 1}
 BUDGET = 2  # of a "budgeted" order, which would pay on and on
 PAYMENTS = dict.fromkeys([*SHARES, "light"], 1) | {"fan_out": 3, "saga": 2, "undone": 2, "budgeted": BUDGET}
-BAITS = ("plain", "async", "probed", "limited", "undone", "budgeted")
+PAYMENTS |= {"denied": 0, "revocable": 3}  # a "revocable" order is the bait of a cancel with undo
+BAITS = ("plain", "async", "probed", "limited", "undone", "budgeted", "approved")
+CENTS, MOST_APPROVED_CENTS = {"approved": 50, "denied": 500}, 100
 LONGEST_PAUSE_SECONDS = 0.01
 
 SERVICE, SERVICE_RUNNING = "catalogue", 3  # for the look-up of a "limited" order
+RATED, RATED_CALLS_A_SECOND = "gazette", 4
+METERED, METERED_WORDS_A_SECOND, WORDS_A_CALL = "oracle", 10, 3
+SURVEYS_AT_ONCE, CALLS_A_SURVEY = 2, 3  # for each of those two services
 TENANT_RUNNING = {"acme": 4, "initech": 2, "*": 2}
 TENANT_STARTS_A_SECOND = {"initech": 5}
 CROWD_TENANTS = ("acme", "acme", "initech")
@@ -83,6 +88,8 @@ def plan(seed, runs, faults, kinds=FAULTS, light=0):
         """A tenant and a key of its own keep it from waiting for others, while others wait for it."""
         kind = "doomed" if fault in FOR_DEAD_LETTERS else chance.choice(BAITS)
         hold = "pay" if hold == "finish" and kind in ("doomed", "budgeted") else hold
+        if fault == "cancel-with-undo":
+            kind, hold = "revocable", "pay" if hold == "look_up" else hold
         if fault == "erase":  # an erased run's step in flight counts against no key or limit
             return Order(order("plain") | {"hold": hold}, NO_FLOW)
         return Order(order(kind) | {"hold": hold}, Flow(1, f"bait-{number}", "chat"))

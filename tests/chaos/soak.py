@@ -1,6 +1,5 @@
 """One soak: play the rounds, let the runs settle, resolve the doubts as an operator would, and check every run."""
 
-import base64
 import json
 import secrets
 import time
@@ -12,16 +11,20 @@ from persistence.persister import patiently
 from persistence.shards.namespace import Namespace
 from runner import Client, Settings, StoreUnavailable
 from runner.client.enqueueing import BATCH_RUNS
+from tests.chaos.approving import Approver
 from tests.chaos.checker import Case
 from tests.chaos.conversing import Users
 from tests.chaos.faults import Faults
 from tests.chaos.findings import Findings
 from tests.chaos.fleet import Fleet
 from tests.chaos.light import glances, is_undisturbed
+from tests.chaos.meter_checker import Metering
 from tests.chaos.operating import STALL_SECONDS, Operator
 from tests.chaos.plan import LEASE_SECONDS, LIGHT, SERVICE
+from tests.chaos.rekeying import LAST_ROUND, KeyChange
 from tests.chaos.store_checker import Remains, Ticks
 from tests.chaos.stores import NAMESPACE, dump_of
+from tests.chaos.surveying import Surveys
 from tests.chaos.world import World
 from tests.persistence.flow_model import flow_keys
 from tests.rigs.servers import eventually
@@ -34,7 +37,7 @@ class Soak(ExitStack):
         """`source` is the tree whose code the daemons run. The ledger and their log are left in `folder`."""
         super().__init__()
         self._store, self._folder, self._source = store, folder, source
-        self._key = base64.b64encode(secrets.token_bytes(32)).decode() if encrypt else None
+        self._keys = KeyChange() if encrypt else None
         self._world, self._findings = World(folder), Findings()
         self._accepted, self._light = {}, []
 
@@ -42,28 +45,42 @@ class Soak(ExitStack):
         with self:
             self._start()
             for number, round in enumerate(rounds, 1):
-                self._play(round)
+                self._play(round, is_first=number == 1)
+                if self._keys and number == min(LAST_ROUND, len(rounds)):
+                    self._keys.finish(self._client)
                 on_round(number)
             self._check(calm_since=self._wind_up())
         self._findings.seen.update(self._store.seen())
         return self._findings
 
     def _start(self):
-        store, enter = self._store, self.enter_context
+        store, keys, enter = self._store, self._keys, self.enter_context
         settings = {"namespace": NAMESPACE, "shards": store.shards, "fence_replicas": store.fence_replicas}
-        settings |= {"encryption_keys": self._key} if self._key else {}
-        self._caller = enter(Client(Settings(redis_url=store.url, **settings, _env_file=None)))
-        self._client = enter(Client(Settings(redis_url=store.direct_url, **settings, _env_file=None)))
-        namespace = enter(closing(Namespace(store.direct_url, NAMESPACE, keyring=Keyring(self._key))))
+        settings |= {"encryption_keys": f"{keys.new},{keys.old}"} if keys else {}
+
+        def connect(url, **own):
+            return enter(Client(Settings(redis_url=url, **(settings | own), _env_file=None)))
+
+        self._caller = self._first_caller = connect(store.url)
+        self._client = connect(store.direct_url)
+        if keys:
+            self._first_caller = connect(store.url, encryption_keys=f"{keys.old},{keys.new}")
+            self._new_key_reader = connect(store.direct_url, encryption_keys=keys.new)
+        keyring = Keyring(settings.get("encryption_keys"))
+        namespace = enter(closing(Namespace(store.direct_url, NAMESPACE, keyring=keyring)))
         self._shards = namespace.shards(store.shards)
         self._operator = Operator(self._client, self._shards, self._accepted)
         self._operator.set_limits()
-        self._client.schedule("clock", "tick", cron="* * * * * *", overlap="allow", tenant="timekeeper", priority=1)
+        clock = {"cron": "* * * * * *", "overlap": "allow", "tenant": "timekeeper", "priority": 1}
+        self._first_caller.schedule("clock", "tick", **clock)
         self._fleet = enter(closing(Fleet(self._folder, settings | {"redis_url": store.url}, self._source)))
         self._faults = Faults(self._world, self._fleet, store, self._operator)
         self._users = enter(closing(Users(self._caller, self._client)))
+        self._surveys = Surveys(self._users, self._client)
+        self._approver = enter(closing(Approver(self._caller)))
 
-    def _play(self, round):
+    def _play(self, round, *, is_first):
+        self._surveys.start_more()
         # The bait is enqueued with a key, since a second one would stay held.
         tags = {"secret": secrets.token_hex(8)}
         bait = self._users.enqueue("order", round.bait.input, tags=tags, **(round.bait.options | {"priority": 1}))
@@ -73,20 +90,16 @@ class Soak(ExitStack):
         # Or the faults would be over long before the runs.
         _settle(self._client, self._fleet.restart_the_ended, ("queued",), most=max(SHORTEST_BACKLOG, 2 * round.light))
         self._users.start_crowd(round)
-        alike = defaultdict(list)
+        caller, alike = self._first_caller if is_first else self._caller, defaultdict(list)
         for order in round.crowd:
             alike[str(order.options)].append(order)
         for orders in alike.values():
-            self._accepted.update(zip(self._enqueue("order", orders), orders, strict=True))
+            self._accepted.update(zip(_enqueue(caller, "order", orders), orders, strict=True))
         for start in range(0, round.light, BATCH_RUNS):
-            self._light += self._enqueue("light", [LIGHT] * min(BATCH_RUNS, round.light - start))
+            self._light += _enqueue(caller, "light", [LIGHT] * min(BATCH_RUNS, round.light - start))
+        if self._keys and is_first:
+            self._keys.begin(self._client, [*self._accepted, *self._light])
         self._faults.strike(round, *holders)
-
-    def _enqueue(self, agent, orders):
-        """The orders must have the same options."""
-        while True:
-            with suppress(StoreUnavailable):  # nothing was promised, so these count as new runs
-                return self._caller.enqueue_many(agent, [order.input for order in orders], **orders[0].options)
 
     def _wind_up(self):
         """Returns when the last fault ended."""
@@ -112,6 +125,7 @@ class Soak(ExitStack):
         self._operator.redrive_crash_loops()
 
     def _check(self, calm_since):
+        self._approver.close()
         findings, faults, operator, client = self._findings, self._faults, self._operator, self._client
         for shard in self._shards:
             patiently(shard.queries.count, STALL_SECONDS)  # it may have moved since it was last asked
@@ -121,10 +135,15 @@ class Soak(ExitStack):
         disturbed = [id for id, glance in glances(self._shards, self._light) if not is_undisturbed(glance, deeds[id])]
         for run_id, order in (self._accepted | dict.fromkeys(disturbed, LIGHT)).items():
             facts = deeds[run_id], faults.blows, order.flow, run_id in operator.cancelled, faults.losses_of(run_id)
+            facts += self._approver.decisions.get(run_id, ()), operator.undo_orders.get(run_id)
             cases[run_id] = Case(order.input["kind"], *operator.stored(run_id), *facts)
             findings.add(run_id, cases[run_id])
         findings.add_undisturbed(len(self._light) - len(disturbed))
         findings.add_flow(cases, operator.pauses)
+        findings.breaches["errors that the approver got"] += self._approver.errors
+        surveys = self._surveys.runs()
+        calls = [deed for run in surveys for deed in deeds[run.id]]
+        findings.add_metering(Metering(surveys, calls, faults.outages, faults.blows))
         talks, families = self._users.cases(faults)
         findings.add_conversations(talks, families)
         findings.seen.update(_crossings(self._shards, cases, talks, families))
@@ -132,10 +151,12 @@ class Soak(ExitStack):
         ticks = [client.get(run.id) for run in client.list(agent="tick", limit=None)]
         findings.add_ticks(Ticks(ticks, [deed for own in deeds.values() for deed in own if deed.is_tick], calm_since))
         findings.add_remains(self._remains())
+        findings.seen["records rewritten by a rekey"] = self._keys.rewritten if self._keys else 0
         for run_id in findings.runs_at_fault:
             events = cases[run_id].events if run_id in cases else list(client.events(run_id))
             (self._folder / f"{run_id}.json").write_text(json.dumps({"events": events, "deeds": deeds[run_id]}))
-        (self._folder / "blows.txt").write_text("".join(f"{blow}\n" for blow in faults.blows + faults.losses))
+        struck = faults.blows + faults.losses + faults.outages
+        (self._folder / "blows.txt").write_text("".join(f"{fault}\n" for fault in struck))
 
     def _remains(self):
         erased = {run_id: run.tags["secret"] for run_id, (run, *_) in self._operator.erased.items()}
@@ -145,8 +166,17 @@ class Soak(ExitStack):
             keys=[key for server in servers for run_id in erased for key in server.client.keys(f"*{run_id}*")],
             events=[event for event in (self._client.events() if erased else ()) if event.get("run") in erased],
             erased=erased,
-            is_encrypted=bool(self._key),
+            is_encrypted=bool(self._keys),
+            old_key_id=self._keys and self._keys.old_id,
+            rekey_problems=list(self._keys.problems(self._new_key_reader)) if self._keys else (),
         )
+
+
+def _enqueue(caller, agent, orders):
+    """The orders must have the same options."""
+    while True:
+        with suppress(StoreUnavailable):  # nothing was promised, so these count as new runs
+            return caller.enqueue_many(agent, [order.input for order in orders], **orders[0].options)
 
 
 def _await_hold(world, fleet, client, bait):

@@ -1,9 +1,12 @@
 """Checks of the schedule, and of what the servers hold in the end. Each yields its breaches."""
 
+import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from persistence.model.encryption import SEALED
 from runner import Event, Run
 from tests.chaos.world import Deed
 
@@ -25,6 +28,8 @@ class Remains:
     events: list[Event]  # of the erased runs, in the stream of all events
     erased: dict[str, str]  # a run's id -> its tag's value, which is not encrypted
     is_encrypted: bool
+    old_key_id: str | None = None  # of the key that a rekey has replaced
+    rekey_problems: Sequence[str] = ()
 
     @property
     def plain_texts(self):
@@ -65,5 +70,18 @@ def left_unencrypted(remains):
             yield f"the dumps: they have {text} {count} times"
 
 
+def left_under_old_key(remains):
+    yield from remains.rekey_problems
+    if remains.old_key_id:
+        mark = SEALED + remains.old_key_id
+        forms = mark.encode(), json.dumps(mark).strip('"').encode()
+        if count := sum(dump.count(form) for dump in remains.dumps for form in forms):
+            yield f"the dumps: they have {count} texts under the old key"
+
+
 TICK_CHECKS = {"ticks lost, repeated or early": wrong_ticks}
-REMAINS_CHECKS = {"data left of erased runs": left_by_erasing, "data that is not encrypted": left_unencrypted}
+REMAINS_CHECKS = {
+    "data left of erased runs": left_by_erasing,
+    "data that is not encrypted": left_unencrypted,
+    "data that needs the old key": left_under_old_key,
+}

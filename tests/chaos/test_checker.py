@@ -10,6 +10,7 @@ from persistence.model.options import Flow, RunOptions
 from persistence.model.records import to_datetime, to_iso
 from persistence.permits import Asking, Permit
 from runner import Event
+from tests.chaos.approving import Decision
 from tests.chaos.checker import CHECKS, Case
 from tests.chaos.faults import Blow
 from tests.chaos.findings import Findings
@@ -71,7 +72,34 @@ def crash_loop(*blows):
     return {"events": [FIRST, failure(), *second, *third, SECOND, END], "blows": [Blow(DAEMON, 14, 15), *blows]}
 
 
+def cancelled_with_undo(*items, at=14):
+    return paying("revocable", *items) | {
+        "run": SimpleNamespace(status="cancelled", reason=None),
+        "cancelled": True,
+        "undo_ordered": at,
+    }
+
+
+def decided(*decisions, kind="approved", stored=12.5):
+    """The same story. The run's events have an approval at the time `stored`."""
+    approval = [event("request_approved", 1, stored)] if stored else []
+    return {"kind": kind, "decisions": decisions, "events": [FIRST, *approval, *SOUND.events[1:]]}
+
+
+APPROVAL, DENIAL = Decision(True, 12.4, 12.6), Decision(False, 12.4, 12.6)
+UNPAID = {
+    "run": completed(LOOK_UP, FINISH),
+    "journal": [LOOK_UP],
+    "deeds": [one for one in SOUND.deeds if one != PAY],
+}
 ALSO_SOUND = {
+    "a cancel that undid each write": cancelled_with_undo(1, -2, -1),
+    "an approved payment": decided(APPROVAL),
+    "a payment before the approver had the reply": decided(Decision(True, 12.4, 15)),
+    "an approval whose reply was lost": decided(Decision(True, 12.4)),
+    "an approval that went with a primary": decided(Decision(True, 5, 6), APPROVAL)
+    | {"losses": [Loss(frozenset(), 5, 7)]},
+    "a denied payment": decided(DENIAL, kind="denied", stored=None) | UNPAID,
     "three blows in a row": crash_loop(Blow(OTHER, 22, 22), Blow(OTHER, 25, 25)),
     "an undone saga": paying("undone", 1, -2, -1),
     "a saga that stands": paying("saga", 1),
@@ -87,6 +115,7 @@ WRONG = {
         "stranded": {"run": SimpleNamespace(status="queued")},
     },
     "repeated once effects": {
+        "refunded twice after a cancel": cancelled_with_undo(-1, -1),
         "paid twice": {"deeds": [*SOUND.deeds, deed("pay", 2, 31)]},
         "after a killed primary": primary_killed(13, 14) | {"deeds": [*SOUND.deeds, deed("pay", 2, 31)]},
     },
@@ -119,6 +148,7 @@ WRONG = {
         "dead": {"run": SimpleNamespace(status="dead", reason="recovery_failed")},
         "cancelled by nobody": {"run": SimpleNamespace(status="cancelled", reason=None)},
         "completed after a cancel": {"cancelled": True},
+        "completed after a cancel with undo": cancelled_with_undo(1, 2) | {"run": SOUND.run},
         "unpaid": {"deeds": [one for one in SOUND.deeds if one != PAY]},
         "a logger's error": {"events": [FIRST, failure(category=None), SECOND, END]},
         "a payment too many": paying("plain", 1),
@@ -128,6 +158,24 @@ WRONG = {
         "a refund missing": paying("undone", 1, -2),
         "oldest first": paying("undone", 1, -1, -2),
         "a saga that had ended well": paying("saga", 1, -2, -1),
+    },
+    "cancels undone wrongly": {
+        "nothing undone": cancelled_with_undo(1),
+        "the write in flight stands": cancelled_with_undo(1, -1),
+        "oldest first": cancelled_with_undo(1, -1, -2),
+        "a refund of what was not paid": cancelled_with_undo(1, -3, -2, -1),
+        "a payment after the cancel": cancelled_with_undo(-1, at=12),
+    },
+    "payments without an approval": {
+        "nobody was asked": decided(stored=None),
+        "before the approval was sent": decided(Decision(True, 14, 15)),
+        "before it was stored": decided(Decision(True, 12.4, 15), stored=14),
+        "an approval that was never stored": decided(Decision(True, 12.4), stored=None),
+        "after a denial": decided(DENIAL, kind="denied"),
+    },
+    "decisions lost or made up": {
+        "asked twice": decided(Decision(True, 5, 6), APPROVAL),
+        "denied by nobody": decided(kind="denied", stored=None) | UNPAID,
     },
     "budgets passed": {
         "more than a lost worker explains": paying("budgeted", 1, 2, 3),

@@ -35,6 +35,8 @@ def test_the_promises_hold_through_one_fault_of_each_kind():
         assert figures[seen] > 0, output
     for seen in ("sagas undone", "runs stopped by their budget", "ticks", "runs erased", "plain texts in the dumps"):
         assert figures[seen] > 0, output
+    for seen in ("payments approved", "payments denied", "writes undone after a cancel"):
+        assert figures[seen] > 0, output
     for seen in ("messages sent again", "starts over", "talks that lost a worker", "children cancelled with a parent"):
         assert figures[seen] > 0, output
 
@@ -45,7 +47,7 @@ def test_the_promises_hold_on_a_cluster_that_moves_a_shard_fails_over_and_loses_
 
     assert code == 0, output
     assert figures["runs accepted"] == 60
-    for seen in ("children in another shard", "limited calls from another shard"):
+    for seen in ("children in another shard", "limited calls from another shard", "records rewritten by a rekey"):
         assert figures[seen] > 0, output
 
 

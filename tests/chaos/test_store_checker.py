@@ -39,6 +39,11 @@ WRONG_REMAINS = {
         "an event": {"events": [Event(kind="step_reported_late", run="a1")]},
     },
     "data that is not encrypted": {text.decode(): {"dumps": [b"other", b"{%s:1}" % text]} for text in PLAIN_TEXTS},
+    "data that needs the old key": {
+        "a text": {"old_key_id": "0123abcd", "dumps": [b"other", b"\x01e0123abcdAAAA"]},
+        "a text in JSON": {"old_key_id": "0123abcd", "dumps": [rb'{"rest":"\u0001e0123abcdAAAA"}']},
+        "a run that does not open": {"rekey_problems": ["run b2: it needs the key 0123abcd"]},
+    },
 }
 
 
@@ -57,6 +62,7 @@ def test_wrong_ticks_fail(how):
 
 def test_sound_remains_pass():
     assert failed_checks(REMAINS) == []
+    assert failed_checks(replace(REMAINS, old_key_id="0123abcd", dumps=[b"\x01e4567abcdAAAA"])) == []
     assert failed_checks(replace(REMAINS, dumps=list(PLAIN_TEXTS), is_encrypted=False)) == []
 
 
