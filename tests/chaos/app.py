@@ -47,7 +47,7 @@ from tests.chaos.world import Deed, World
 
 CALL_SECONDS = 0.025  # so that calls to the service meet
 TOKEN_SECONDS = 0.01  # so that a part of an answer is in the stream when a fault comes
-REFUND_PAUSE_SECONDS = 0.1  # so that the undoing after a cancel meets the next fault
+REFUND_PAUSE_SECONDS = 0.1  # so that a kill finds the refund in flight
 MOST_CENTS = 20
 
 world = World(Path.cwd())

@@ -20,6 +20,7 @@ STALE_HEAD_START_SECONDS = 0.5
 CANCELS_IN_CROWD = 3
 PAUSED = (("queue", "default"), ("agent", "order"), ("tenant", "acme"))
 PAUSE_SECONDS = 0.3
+REFUND_SECONDS = 2  # that a kill waits for a refund to begin
 CUTS = 5
 LONGEST_LOSS_SECONDS = 0.2
 OUTAGES = ("restart-redis", "drop-replies", "cut-connections", "reshard", "fail-over", "kill-primary")
@@ -152,8 +153,18 @@ class Faults:
         self._later(LEASE_SECONDS + 1, lambda: self._world.let_go(bait.run))
 
     def _cancel_with_undo(self, bait, chance):
+        """The next fault seldom comes soon enough to meet the undoing, so two in three also kill the bait's process."""
         self._operator.cancel_with_undo(bait.run)
-        self._later(chance.uniform(0, 1), lambda: self._world.let_go(bait.run))
+        kill_at = chance.choice([None, "the hold", "a refund"])
+        if kill_at != "the hold":
+            self._world.let_go(bait.run)
+        # Every such bait has paid item 1, whose refund is item -2. No refund comes if the cancel was refused.
+        with suppress(AssertionError, ProcessLookupError):
+            if kill_at == "the hold":
+                self._kill_child(bait, chance)
+            elif kill_at:
+                self._kill_child(eventually(lambda: self._world.payment(bait.run, -2), REFUND_SECONDS), chance)
+        self._world.let_go(bait.run)
 
     def _redrive(self, bait, chance):
         self._let_die(bait)
