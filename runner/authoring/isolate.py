@@ -41,12 +41,12 @@ class Isolate(Policy):
 
     def __call__(self, fn: F) -> F:
         """Outside a run, and inside a step, the function is left as it is."""
-        if not hasattr(fn, "__qualname__"):
-            problem = f"A {type(fn).__name__} has no name for the journal to know it by."
-            raise TypeError(f"{problem} Put Isolate on a function that calls it.")
 
         def scoped(place: Place, mode: Mode, args: Any, kwargs: Any) -> Coroutine[Any, Any, Any]:
             check_caller(place)
+            if not hasattr(fn, "__qualname__"):
+                problem = f"A {type(fn).__name__} has no name for the journal to know it by."
+                raise TypeError(f"{problem} Put Isolate on a function that calls it.")
             slot = _slot(place, fn.__qualname__, args, kwargs)
             return isolated(place, mode, self, slot, fn, args, kwargs, Scope(place, error_in_hand()))
 

@@ -113,5 +113,10 @@ def test_a_callable_with_no_name_is_refused_with_a_remedy(fn):
         step(effect="read")(fn)
     with pytest.raises(TypeError, match=f"{nameless}.* Give the agent name="):
         App().agent(fn)
-    with pytest.raises(TypeError, match=f"{nameless}.* Put Isolate on a function that calls it"):
-        Isolate("failed", fallback=None)(fn)
+
+
+def test_isolate_on_a_callable_with_no_name_fails_in_a_run_with_a_remedy(rig):
+    isolated = Isolate("failed", fallback=None)(partial(times, 2))
+
+    assert isolated(Order(cents=1)) == 2
+    assert "Put Isolate on a function that calls it" in rig.run(lambda: isolated(Order(cents=1))).failure.message
