@@ -28,7 +28,7 @@ class Trouble:
 
 class Circuits:
     def __init__(self, scripts: Scripts) -> None:
-        self.limited: set[str] = set()  # the services that had a limit when this process last approached them
+        self.unlimited: set[str] = set()  # the services that had no limit when this process last approached them
         self._scripts = scripts
 
     def approach(self, lease: Lease, service: str) -> Passage | None:
@@ -36,7 +36,7 @@ class Circuits:
         reply = self._scripts.call("circuit_approach", run_id=lease.run_id, token=lease.token, service=service)
         if reply.verdict is not Verdict.OK:
             return None
-        (self.limited.add if reply.limited else self.limited.discard)(service)
+        (self.unlimited.discard if reply.limited else self.unlimited.add)(service)
         return Passage(reply.passage)
 
     def report(self, lease: Lease, service: str, passage: Passage, trouble: Trouble | None) -> Verdict:

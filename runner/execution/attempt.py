@@ -241,8 +241,8 @@ class Attempt:
         return seconds
 
     def may_be_limited(self, service: str) -> bool:
-        """Whether the service had a limit at this process's last circuit check that the store answered."""
-        return not self.heeds_circuits or service in self.store.circuits.limited
+        """False only if the store has told this process, at a circuit check, that the service has no limit."""
+        return not self.heeds_circuits or service not in self.store.circuits.unlimited
 
     def patience_at_limit(self) -> float:
         """How long a call may wait in place: about what a replay would cost, and nothing once the timeout is near.

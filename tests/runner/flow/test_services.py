@@ -157,6 +157,17 @@ def test_while_the_store_is_away_only_a_service_with_no_limit_is_called(rig, mon
     assert made == ([1] if limited else [1, 2])
 
 
+def test_a_process_whose_first_circuit_check_is_unanswered_still_heeds_the_limit(fleet, calls, monkeypatch):
+    def away(*_):
+        raise StoreUnavailable("away")
+
+    fleet.rig.client.set_limit("service", "llm", rate="1/h")
+    monkeypatch.setattr(fleet.rig.store.circuits, "approach", away)
+
+    assert [fleet.rig.attempt(run_id).status for run_id in fleet.enqueue(2)] == ["completed", "waiting"]
+    assert len(calls) == 1
+
+
 def sit_out(rig, run):
     for _ in range(9):
         rig.advance(3602)
