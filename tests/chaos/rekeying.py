@@ -1,4 +1,4 @@
-"""A change of the encryption key, beside the workers and the first faults.
+"""A change of the encryption key, beside the workers, from just before the first fault.
 
 Every process has both keys. One client still has the old key first, and stores the schedule and the first crowd.
 The change comes so early because a rekey reads every run, which in a full store would take as long as the soak.
@@ -15,19 +15,19 @@ from runner import Conflict, RunNotFound, StoreUnavailable
 from runner.client.rekeying import rekey
 from tests.chaos.operating import STALL_SECONDS
 
-LAST_ROUND = 2  # whose fault the rekey meets
+LAST_ROUND = 2  # the rekey is seen to its end after this round
 
 
 class KeyChange:
     def __init__(self):
         self.old, self.new = (base64.b64encode(secrets.token_bytes(32)).decode() for _ in range(2))
         self.old_id = Keyring(self.old).ids[0]
-        self.rewritten = 0
-        self._problems, self._runs, self._first_pass = [], [], None
+        self.runs = []  # those that had data under the old key
+        self._problems, self._first_pass = [], None
 
     def begin(self, client, run_ids):
         """`run_ids` are those with data under the old key. Nothing more may be stored under it."""
-        self._runs, thread = run_ids, ThreadPoolExecutor(1)
+        self.runs, thread = run_ids, ThreadPoolExecutor(1)
         self._first_pass = thread.submit(self._rekey, client)
         thread.shutdown(wait=False)
 
@@ -43,7 +43,7 @@ class KeyChange:
     def problems(self, reader):
         """`reader` has the new key alone."""
         yield from self._problems
-        for run_id in self._runs:
+        for run_id in self.runs:
             try:
                 reader.get(run_id)
                 if any(event.get("unreadable") for event in reader.events(run_id)):
@@ -55,7 +55,5 @@ class KeyChange:
 
     def _rekey(self, client):
         with suppress(StoreUnavailable):
-            done = rekey(client._persister())
-            self.rewritten += done.rewritten
-            return done
+            return rekey(client._persister())
         return None

@@ -151,7 +151,7 @@ class Soak(ExitStack):
         ticks = [client.get(run.id) for run in client.list(agent="tick", limit=None)]
         findings.add_ticks(Ticks(ticks, [deed for own in deeds.values() for deed in own if deed.is_tick], calm_since))
         findings.add_remains(self._remains())
-        findings.seen["records rewritten by a rekey"] = self._keys.rewritten if self._keys else 0
+        findings.seen["runs stored under the old key"] = len(self._keys.runs) if self._keys else 0
         for run_id in findings.runs_at_fault:
             events = cases[run_id].events if run_id in cases else list(client.events(run_id))
             (self._folder / f"{run_id}.json").write_text(json.dumps({"events": events, "deeds": deeds[run_id]}))

@@ -47,7 +47,7 @@ def test_the_promises_hold_on_a_cluster_that_moves_a_shard_fails_over_and_loses_
 
     assert code == 0, output
     assert figures["runs accepted"] == 60
-    for seen in ("children in another shard", "limited calls from another shard", "records rewritten by a rekey"):
+    for seen in ("children in another shard", "limited calls from another shard", "runs stored under the old key"):
         assert figures[seen] > 0, output
 
 
