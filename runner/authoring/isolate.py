@@ -44,10 +44,7 @@ class Isolate(Policy):
 
         def scoped(place: Place, mode: Mode, args: Any, kwargs: Any) -> Coroutine[Any, Any, Any]:
             check_caller(place)
-            if not hasattr(fn, "__qualname__"):
-                problem = f"A {type(fn).__name__} has no name for the journal to know it by."
-                raise TypeError(f"{problem} Put Isolate on a function that calls it.")
-            slot = _slot(place, fn.__qualname__, args, kwargs)
+            slot = _slot(place, _name_of(fn), args, kwargs)
             return isolated(place, mode, self, slot, fn, args, kwargs, Scope(place, error_in_hand()))
 
         @functools.wraps(fn)
@@ -63,9 +60,16 @@ class Isolate(Policy):
         @as_coroutine_function
         def awaiting(*args: Any, **kwargs: Any) -> Any:
             start, place = functools.partial(shielded, *args, **kwargs), place_between_steps()
-            return must_be_awaited(place, f"{fn.__qualname__}()", start) if place else start()
+            return must_be_awaited(place, f"{_name_of(fn)}()", start) if place else start()
 
         return cast(F, awaiting if inspect.iscoroutinefunction(fn) else blocking)
+
+
+def _name_of(fn: Callable[..., Any]) -> str:
+    if not hasattr(fn, "__qualname__"):
+        problem = f"A {type(fn).__name__} has no name for the journal to know it by."
+        raise TypeError(f"{problem} Put Isolate on a function that calls it.")
+    return fn.__qualname__
 
 
 def _slot(place: Place, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Slot:

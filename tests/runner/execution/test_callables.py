@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from functools import partial
 
 import pytest
@@ -115,8 +116,8 @@ def test_a_callable_with_no_name_is_refused_with_a_remedy(fn):
         App().agent(fn)
 
 
-def test_isolate_on_a_callable_with_no_name_fails_in_a_run_with_a_remedy(rig):
-    isolated = Isolate("failed", fallback=None)(partial(times, 2))
+@pytest.mark.parametrize("fn", [partial(abs), partial(asyncio.sleep)])
+def test_isolate_on_a_callable_with_no_name_fails_in_a_run_with_a_remedy(rig, fn):
+    isolated = Isolate("failed", fallback=None)(fn)
 
-    assert isolated(Order(cents=1)) == 2
-    assert "Put Isolate on a function that calls it" in rig.run(lambda: isolated(Order(cents=1))).failure.message
+    assert "Put Isolate on a function that calls it" in rig.run(lambda: isolated(0)).failure.message
