@@ -241,7 +241,7 @@ class Attempt:
         return seconds
 
     def may_be_limited(self, service: str) -> bool:
-        """False only if the store has told this process, at a circuit check, that the service has no limit."""
+        """False only if the run's shard has told this process, at a circuit check, that the service has no limit."""
         return not self.heeds_circuits or service not in self.store.circuits.unlimited
 
     def patience_at_limit(self) -> float:

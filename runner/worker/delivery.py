@@ -65,7 +65,7 @@ class _ClaimingConsumer(Consumer):
         self._slots = slots
         self._suspects = suspects
         self._timeout = timeout
-        self._filled = 0  # how many slots the last claim took, if it left none free
+        self._filled = 0  # how many slots the last claim took, if it left none free and more runs may be ready
 
     def __next__(self) -> MessageProxy | None:
         if self._filled:

@@ -1,8 +1,12 @@
+import queue
 import threading
+from types import SimpleNamespace
 
 import pytest
 
+from persistence.claims import Claimed
 from runner.worker import slots as slots_module
+from runner.worker.delivery import Deliverer
 from runner.worker.slots import Slots
 
 
@@ -41,3 +45,21 @@ def test_long_runs_keep_no_free_slot_from_being_claimed_for():
     freeing.start()
 
     assert slots.take_free(timeout=600) == 1
+
+
+def test_a_backlog_is_claimed_in_batches_though_slots_come_free_one_by_one(patient):
+    slots, batches = Slots(8), queue.SimpleQueue()
+    backlog = SimpleNamespace(next=lambda room: Claimed([object()] * room, [], may_have_more=True))
+    deliverer = Deliverer(backlog, slots, lambda claims: batches.put(len(claims)))
+    deliverer.start()
+    try:
+        assert batches.get() == 8
+        slots.give_back()
+        with pytest.raises(queue.Empty):
+            batches.get(timeout=0.05)
+        slots.give_back(3)
+        assert batches.get() == 4
+    finally:
+        slots.close()
+        slots.give_back(8)
+        deliverer.stop()
