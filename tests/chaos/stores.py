@@ -1,6 +1,5 @@
 """The two kinds of store that a soak runs on, and what can befall each."""
 
-import signal
 import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
@@ -91,7 +90,7 @@ class ThreePrimaries(ExitStack):
         shards = frozenset(one for one in range(self.shards) if self._cluster.primary_of(NAMESPACE, one) is primary)
         start = time.time()
         replica.catch_up(primary)
-        replica.process.send_signal(signal.SIGSTOP)
+        replica.freeze()
         try:
             primary.client.client_kill_filter(_type="replica")
             cut_at = primary.client.info("replication")["master_repl_offset"]
@@ -99,7 +98,7 @@ class ThreePrimaries(ExitStack):
             self._lost_bytes += primary.client.info("replication")["master_repl_offset"] - cut_at
             primary.kill()
         finally:
-            replica.process.send_signal(signal.SIGCONT)
+            replica.thaw()
         loss = Loss(shards, start, time.time())
         self._cluster.suspect_quickly()
         eventually(lambda: _is_primary(replica), FAILOVER_SECONDS)

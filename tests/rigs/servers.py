@@ -1,5 +1,7 @@
+import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -61,6 +63,14 @@ class Server:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def freeze(self):
+        """Returns once all its threads have stopped. On a busy machine, it may still answer just after the signal."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def __enter__(self):
         return self

@@ -1,6 +1,5 @@
 import asyncio
 import inspect
-import signal
 import subprocess
 import sys
 import threading
@@ -70,12 +69,12 @@ def test_the_loop_goes_on_while_calls_wait_for_a_stalled_server(own_server, writ
     async def main():
         if connected:
             await client.status()
-        own_server.process.send_signal(signal.SIGSTOP)
+        own_server.freeze()
         calls = [asyncio.create_task(method(client, run_id)) for method in ON_A_RUN]
         await turns()
         assert not any(call.done() for call in calls)
         assert set(threading.enumerate()) <= threads
-        own_server.process.send_signal(signal.SIGCONT)
+        own_server.thaw()
         await asyncio.gather(*calls)
         assert calls[ON_A_RUN.index(AsyncClient.wait)].result().status == "cancelled"
         with pytest.raises(RunNotFound):
@@ -155,13 +154,13 @@ def test_a_cancelled_call_ends_and_leaves_no_subscription(own_server, client, wr
 def test_a_read_is_cancelled_at_once_although_the_server_is_stalled(own_server, client, writer, call):
     async def main():
         await client.status()
-        own_server.process.send_signal(signal.SIGSTOP)
+        own_server.freeze()
         task = asyncio.create_task(method(client, run_id))
         await turns()
         task.cancel()
         await turns()
         assert task.cancelled()
-        own_server.process.send_signal(signal.SIGCONT)
+        own_server.thaw()
         assert (await client.get(run_id)).id == run_id  # the abandoned reply is not taken for this one
 
     method = WAITING.get(call, lambda client, _: listed(client.events(follow=True)))

@@ -119,9 +119,9 @@ def test_a_connection_that_falls_silent_is_replaced(own_server, writer, reader, 
     heard = meanwhile(values, reader, speaker.id)
     first = set(eventually(lambda: subscriptions(own_server)))
     subscriber = reader._watches_of(speaker.id)._hub._subscriber
-    own_server.process.send_signal(signal.SIGSTOP)
+    own_server.freeze()
     eventually(lambda: subscriber.is_down)
-    own_server.process.send_signal(signal.SIGCONT)
+    own_server.thaw()
     eventually(lambda: set(subscriptions(own_server)) - first)
     speaker.say("a")
     speaker.finish()

@@ -1,6 +1,5 @@
 """A server that is frozen, has lost its replica or has left the cluster holds up nothing on the others."""
 
-import signal
 import time
 from contextlib import closing, contextmanager, suppress
 from itertools import permutations
@@ -50,11 +49,11 @@ def test_a_server_that_has_left_the_cluster_is_not_believed(primaries, namespace
 
 @contextmanager
 def frozen(server):
-    server.process.send_signal(signal.SIGSTOP)
+    server.freeze()
     try:
         yield
     finally:
-        server.process.send_signal(signal.SIGCONT)
+        server.thaw()
 
 
 def test_only_the_first_call_waits_for_a_frozen_server(primaries, namespace):

@@ -1,4 +1,3 @@
-import signal
 import time
 from collections import Counter
 from datetime import datetime, timedelta
@@ -182,13 +181,13 @@ def test_write_does_not_start_until_a_replica_has_its_fence(pair, tmp_path):
         project.write_app(APP)
         project.open_gate("pay")
         (run_id,), effects = enqueue_payments(project, 1)
-        replica.process.send_signal(signal.SIGSTOP)
+        replica.freeze()
         worker = project.start_worker()
         failed, *_ = eventually(lambda: list(project.client.events(run_id, kind="failure_isolated")))
         assert (failed["outcome"], project.notes()) == ("requeued", [])
         eventually(lambda: "RUNNER_FENCE_REPLICAS asks for 1" in worker.log.read_text())
 
-        replica.process.send_signal(signal.SIGCONT)
+        replica.thaw()
         assert (project.wait(run_id).status, Counter(project.notes())) == ("completed", effects)
 
 
