@@ -184,25 +184,29 @@ def wrong_outcomes(case):
 def wrong_undos(case):
     if case.undo_ordered:
         return
-    items = list(dict.fromkeys(deed.item for deed in case.did("pay")))
     if case.kind != "undone":
-        if any(item < 0 for item in items):
+        if any(deed.item < 0 for deed in case.did("pay")):
             yield "it was refunded, and no saga had failed"
     elif case.run and case.run.status == "completed":
-        paid = range(PAYMENTS[case.kind])
-        if items != [*paid, *(-1 - item for item in reversed(paid))]:
-            yield f"its payments and refunds were {items}"
+        yield from _wrong_refunds(case, range(PAYMENTS[case.kind]))
 
 
 def wrong_undos_after_cancel(case):
     """The run was held when the undo was ordered, so its write in flight was already in the ledger."""
     if case.undo_ordered and case.run and case.run.status == "cancelled":
-        items = list(dict.fromkeys(deed.item for deed in case.did("pay")))
-        paid = [item for item in items if item >= 0]
-        if items != [*paid, *(-1 - item for item in reversed(paid))]:
-            yield f"its payments and refunds were {items}"
+        yield from _wrong_refunds(case, [item for item in _items(case) if item >= 0])
         if any(deed.item >= 0 and deed.at > case.undo_ordered for deed in case.did("pay")):
             yield "it made a payment after the cancel"
+
+
+def _wrong_refunds(case, paid):
+    """The ledger must have the items `paid`, and then their refunds, newest first."""
+    if (items := _items(case)) != [*paid, *(-1 - item for item in reversed(paid))]:
+        yield f"its payments and refunds were {items}"
+
+
+def _items(case):
+    return list(dict.fromkeys(deed.item for deed in case.did("pay")))
 
 
 def unapproved_payments(case):
